@@ -11,7 +11,7 @@ from scipy import optimize, special
 
 from kelley.classical.estimates import regress
 from kelley.inputs import frames
-from kelley.integration.adaptive import BERNOULLI, NO_OUTCOME, POISSON
+from kelley.integration.outcomes import BERNOULLI, NO_OUTCOME, POISSON
 
 FAMILIES = ("gaussian", "bernoulli", "poisson")
 KERNEL_CODES = {

@@ -17,12 +17,13 @@ from pytensor.tensor import TensorVariable
 from kelley.builders import families
 from kelley.inputs.formulas import evaluate_latent
 from kelley.integration import quadrature
-from kelley.integration.adaptive import POISSON, integrate
+from kelley.integration.adaptive import integrate
 from kelley.integration.ahead import Values, is_data, shared
 from kelley.integration.compiled import log_likelihood
 from kelley.integration.curves import Test
 from kelley.integration.normal import Normal
 from kelley.integration.observed import Arrays, Likelihood, Tensors
+from kelley.integration.outcomes import POISSON
 from kelley.integration.packing import pack
 from kelley.integration.rows import Rows, distinct, summarised
 from kelley.integration.stored import integrate_stored, tabulate

@@ -1,126 +1,43 @@
 """The fused kernel: a normal latent times item curves times an outcome, integrated per person.
 
-The grid follows the parameters at every call, so it cannot go stale. A person's nodes are
-`base * 2**level` apart. A scan of every eighth node finds the blocks of eight that hold mass, and
-only those are evaluated. Item tables are built a slab (one block, every packed row) at a time, on
-first use. Where the error bound cannot be met the result is NaN, never an inaccurate number.
+The grid follows the parameters at every call, so it cannot go stale. A scan of every eighth node
+finds the blocks of eight that hold a person's mass, and only those are evaluated. Eight people share
+a vector, each with their own nodes. Where the error bound cannot be met the result is NaN, never an
+inaccurate number.
 """
 
 import math
 
 import numpy as np
 
-from kelley.integration import lanes
+from kelley.integration import lanes, slabs
 from kelley.integration.compiled import INDICES, VECTOR, compiled, helper, inlined
-from kelley.integration.curves import TEST_TYPES, Test, add_item_gradients, fill_cells
-from kelley.integration.lanes import WIDTH, Lanes, load, store
+from kelley.integration.curves import TEST_TYPES
+from kelley.integration.lanes import WIDTH, Lanes, load, read, store, where_above
+from kelley.integration.outcomes import (
+    BERNOULLI,
+    NO_OUTCOME,
+    POISSON,
+    outcome_terms,
+    poisson_peak,
+    read_outcome,
+)
+from kelley.integration.packing import Packed
+from kelley.integration.slabs import TILE, Grid, Windows
 from kelley.integration.spacing import curvature_bounds, spacing
 
-NO_OUTCOME, BERNOULLI, POISSON = range(3)
-
-# Mass this far below the peak is left out: e^-17, plus the most that the integrand can rise
-# between two scanned nodes.
-_NEGLIGIBLE = 27.0
+# Mass this far below the peak, in logs, is left out.
+_NEGLIGIBLE = 20.0
+# The most that the log integrand can rise above the line between two scanned nodes.
+_MOST_RISE = 10.5
 _SCAN_LEVELS = 3
 _SPARE_LEVELS = 8
-_HALVINGS = 0.5 ** np.arange(64)
-_MOST_BLOCKS = 1024
-_SLOTS, _SCAN_SLOTS = 32, 8
-_EMPTY = -(2**62)
-
-
-@inlined
-def _nodes(base: float, level: int, block: int) -> Lanes:
-    return (lanes.positions() + WIDTH * block) * (base * (1 << level))
-
-
-@inlined
-def _aligned(size: int) -> np.ndarray:
-    """An uninitialised array that starts on a cache line."""
-    array = np.empty(size + WIDTH)
-    return array[(-(np.int64(array.ctypes.data) >> 3)) & (WIDTH - 1) :]
-
-
-@helper
-def _swap_slab(slot: int, level: int, block: int, base: float, cache: tuple, test: Test) -> None:
-    """Collect the item gradients that a slot has gathered, then fill it for another block."""
-    slabs, masses, held, left, right, gradients, wants_gradients = cache
-    cells = len(test[0]) + len(test[1])
-    size = WIDTH * (cells + len(left))
-    start = slot * size
-    gathers = wants_gradients and slot < _SLOTS
-    if gathers and held[2 * slot] != _EMPTY:
-        for pair in range(len(left) - 1, -1, -1):
-            mass = load(masses, start + WIDTH * (cells + pair))
-            for at in (start + WIDTH * left[pair], start + WIDTH * right[pair]):
-                store(masses, at, load(masses, at) + mass)
-        theta = _nodes(base, held[2 * slot + 1], held[2 * slot])
-        add_item_gradients(gradients, masses, slabs, start, theta, test)
-    held[2 * slot], held[2 * slot + 1] = block, level
-    if block == _EMPTY:
-        return
-    fill_cells(slabs, start, _nodes(base, level, block), test)
-    for pair in range(len(left)):
-        both = load(slabs, start + WIDTH * left[pair]) + load(slabs, start + WIDTH * right[pair])
-        store(slabs, start + WIDTH * (cells + pair), both)
-    if gathers:
-        for at in range(start, start + size, WIDTH):
-            store(masses, at, lanes.full(0.0))
-
-
-@inlined
-def outcome_terms(family: int, outcome: float, predictor: Lanes) -> tuple[Lanes, Lanes, Lanes]:
-    """The outcome's likelihood as `exp(first) * second`, and its residual."""
-    if family == BERNOULLI:
-        sign = 2 * outcome - 1
-        signed = sign * predictor
-        odds = lanes.exp(lanes.minimum(signed, 0.0 - signed))
-        factor = 1.0 / (1.0 + odds)
-        residual = sign * factor * lanes.where_above(signed, 0.0, odds, 1.0)
-        return lanes.minimum(signed, 0.0), factor, residual
-    rate = lanes.exp(predictor)
-    return outcome * predictor - rate, lanes.full(1.0), outcome - rate
-
-
-@helper
-def _poisson_peak(
-    mean: float, variance: float, offset: float, slope: float, count: float
-) -> tuple[float, float]:
-    """Where a normal times a Poisson likelihood peaks, and the rate there."""
-    spread = max(slope**2 * variance, 1e-300)
-    target = offset + slope * mean + spread * count + math.log(spread)
-    # Newton's method for root + exp(root) = target, which converges from above.
-    root = math.log(target) if target > 1 else target
-    for _ in range(6):
-        root -= (root + math.exp(root) - target) / (1 + math.exp(root))
-    rate = math.exp(root) / spread
-    if spread * (1 + rate) < 1:
-        return mean + slope * variance * (count - rate), rate
-    return (root - math.log(spread) - offset) / slope, rate
-
-
-@helper
-def _quantile(density: np.ndarray, count: int, probability: float) -> float:
-    """In units of nodes, with the density's logarithm linear between them."""
-    wanted = 0.0
-    for node in range(count - 1):
-        wanted += probability * _area(density[node], density[node + 1])
-    for node in range(count - 1):
-        low, high = density[node], density[node + 1]
-        area = _area(low, high)
-        if wanted <= area:
-            growth = math.log(high / low)
-            if abs(growth) < 1e-8:
-                return node + wanted / area
-            return node + math.log1p(wanted / area * math.expm1(growth)) / growth
-        wanted -= area
-    return count - 1.0
-
-
-@inlined
-def _area(low: float, high: float) -> float:
-    # Simpson's rule on an exponential, whose midpoint is the geometric mean.
-    return (low + high + 4 * math.sqrt(low) * math.sqrt(high)) / 6
+_MOST_SCANS = 128
+_BATCH = 3072
+# The rows of a batch's plan. `_LEVEL` is NaN for a person who cannot be integrated.
+_CENTRE, _REACH, _RATE, _LEVEL, _FIRST, _SPAN, _PEAK = range(7)
+# The rows of the results.
+_LOGP, _ON_MEAN, _ON_VARIANCE, _ON_OFFSET, _ON_SLOPE, _QUANTILE = range(6)
 
 
 @compiled(*(VECTOR,) * 5, *TEST_TYPES, *(INDICES,) * 4, VECTOR, INDICES, VECTOR)
@@ -148,184 +65,300 @@ def integrate(
     `options` holds the outcome's family and whether item gradients are wanted. A blank outcome
     is NaN. `probabilities` is empty, or asks for one posterior quantile for each person.
     """
-    people, wants_gradients, wants_quantiles = len(means), options[1] != 0, len(probabilities) > 0
+    people, family = len(means), options[0]
     test = (slopes, steps, guessing, first_step, is_partial)
     gradients = (np.zeros(len(slopes)), np.zeros(len(steps)), np.zeros(len(slopes)))
-    logp, quantiles = np.empty(people), np.empty(len(probabilities))
-    on_means, on_variances = np.zeros(people), np.zeros(people)
-    on_offsets, on_outcome_slopes = np.zeros(people), np.zeros(people)
-
+    results = np.empty((6, people + WIDTH))
     curvatures, steepest = curvature_bounds(test, left, right, first_entry, entries)
-    centres, rates, spacings = np.empty(people), np.zeros(people), np.empty(people)
-    base = math.inf
+    size = WIDTH * (people // (WIDTH * (people // _BATCH + 1)) + 1)
+    for start in range(0, people, size):
+        own = slice(start, start + size)
+        batch = (means[own], variances[own], outcomes[own], offsets[own], outcome_slopes[own])
+        plan, origin, base = _plan(batch, family, curvatures[own], steepest, len(probabilities) > 0)
+        packed = Packed(left, right, first_entry[start : start + size + 1], entries)
+        grid = Grid(origin, base, test, packed)
+        # For each group of eight, the blocks that it covers; none once it is done.
+        blocks = np.ones(plan.shape[1] // WIDTH, np.int64)
+        windows = Windows(np.empty(plan.shape[1]), np.empty(plan.shape[1]), np.empty(plan.shape[1]))
+        is_done = False
+        while not is_done:
+            _scan(batch, family, grid, plan, blocks, windows)
+            tiles = _look_up(grid, plan, blocks, windows, np.int64(0))
+            wanted = (weights[own], probabilities[own], results, start)
+            is_done = _sum(batch, family, grid, plan, blocks, windows, tiles, wanted)
+            if options[1]:
+                slabs.add_gradients(gradients, grid, windows, tiles)
+
+    total, logp = 0.0, results[_LOGP, :people]
     for person in range(people):
-        centres[person], slope = means[person], abs(outcome_slopes[person])
-        if options[0] == NO_OUTCOME or math.isnan(outcomes[person]):
-            slope = 0.0
-        elif options[0] == POISSON:
-            centres[person], rate = _poisson_peak(
-                means[person],
-                variances[person],
-                offsets[person],
-                outcome_slopes[person],
-                outcomes[person],
-            )
-            rates[person], slope = 1.5 * rate + 3, 2 * slope
-        curvature = curvatures[person] + max(rates[person], 1.0) * slope**2 / 4
-        spacings[person] = spacing(1 / variances[person], curvature, max(steepest, slope))
-        if spacings[person] > 0:
-            base = min(base, spacings[person])
-    # Room to go finer: for quantiles, and where items move a Poisson rate far up.
-    base /= 2**_SPARE_LEVELS
-
-    size = WIDTH * (len(slopes) + len(steps) + len(left))
-    slabs = _aligned((_SLOTS + _SCAN_SLOTS) * size)
-    masses = _aligned(_SLOTS * size if wants_gradients else 0)
-    held = np.empty(2 * (_SLOTS + _SCAN_SLOTS), np.int64)
-    for at in range(len(held)):
-        held[at] = _EMPTY
-    cache = (slabs, masses, held, left, right, gradients, wants_gradients)
-    density = _aligned(WIDTH * _MOST_BLOCKS)
-    # Divisions and roots go in loops of their own, where the processor can overlap them.
-    levels, reaches, areas = np.empty(people, np.int64), np.empty(people), np.empty(people)
-    for person in range(people):
-        ratio, levels[person] = spacings[person] / base, _SPARE_LEVELS
-        while levels[person] < 50 and (2 << levels[person]) <= ratio:
-            levels[person] += 1
-        precision = 1 / variances[person] + outcome_slopes[person] ** 2 * rates[person] / 6
-        reaches[person] = 6 / math.sqrt(precision) / (base * WIDTH**2)
-        centres[person] /= base * WIDTH**2
-    person, finer = 0, 0
-
-    while person < people:
-        mean, variance, outcome = means[person], variances[person], outcomes[person]
-        offset, slope = offsets[person], outcome_slopes[person]
-        family = NO_OUTCOME if math.isnan(outcome) else options[0]
-        begin, end = np.uint64(first_entry[person]), np.uint64(first_entry[person + 1])
-        level, precision = levels[person] - finer - wants_quantiles, 1 / variance
-        reach, per_scan = reaches[person], _HALVINGS[max(level, 0)]
-        low, high = (centres[person] - reach) * per_scan, (centres[person] + reach) * per_scan
-        is_sound = level >= 0 and abs(low) + abs(high) < 1e12 and variance > 0
-
-        first = last = 0
-        peak = -math.inf
-        scan_first, scan_last = (math.floor(low), math.floor(high)) if is_sound else (0, 0)
-        while is_sound:
-            count = scan_last - scan_first + 1
-            is_sound = count * WIDTH <= _MOST_BLOCKS
-            peaks = lanes.full(-math.inf)
-            for block in range(scan_first, scan_last + 1 if is_sound else scan_first):
-                slot = _SLOTS + (block & (_SCAN_SLOTS - 1))
-                if end > begin and (
-                    held[2 * slot] != block or held[2 * slot + 1] != level + _SCAN_LEVELS
-                ):
-                    _swap_slab(slot, level + _SCAN_LEVELS, block, base, cache, test)
-                theta = _nodes(base, level + _SCAN_LEVELS, block)
-                height = (theta - mean) * (theta - mean) * (-0.5 * precision)
-                if family != NO_OUTCOME:
-                    height += outcome_terms(family, outcome, offset + slope * theta)[0]
-                height += _sum_rows(slabs, slot * size, entries, begin, end)
-                store(density, WIDTH * (block - scan_first), height)
-                peaks = lanes.maximum(height, peaks)
-            peak = lanes.largest(peaks)
-            is_sound = is_sound and math.isfinite(peak)
-            if not is_sound:
-                break
-            lowest, highest = lanes.full(math.inf), lanes.full(-math.inf)
-            for block in range(count):
-                height, at = load(density, WIDTH * block), lanes.positions() + WIDTH * block
-                floor = peak - _NEGLIGIBLE
-                lowest = lanes.minimum(lowest, lanes.where_above(height, floor, at, math.inf))
-                highest = lanes.maximum(highest, lanes.where_above(height, floor, at, -1.0))
-            first, last = (
-                int(min(lanes.smallest(lowest), 0.0 + count * WIDTH)),
-                int(lanes.largest(highest)),
-            )
-            is_sound = first <= last
-            if first > 0 and last < count * WIDTH - 1:
-                first, last = first - 1 + WIDTH * scan_first, last + WIDTH * scan_first
-                break
-            scan_first -= (count + 1) // 2 * (first == 0)
-            scan_last += (count + 1) // 2 * (last == count * WIDTH - 1)
-
-        mass = first_moment = second_moment = residuals = moved_residuals = lanes.full(0.0)
-        for block in range(first, last + 1 if is_sound else first):
-            slot = block & (_SLOTS - 1)
-            if end > begin and (held[2 * slot] != block or held[2 * slot + 1] != level):
-                _swap_slab(slot, level, block, base, cache, test)
-            theta = _nodes(base, level, block)
-            distance = theta - mean
-            height = distance * distance * (-0.5 * precision) - peak
-            height += _sum_rows(slabs, slot * size, entries, begin, end)
-            if family == NO_OUTCOME:
-                weight = lanes.exp(height)
-            else:
-                extra, factor, residual = outcome_terms(family, outcome, offset + slope * theta)
-                weight = lanes.exp(height + extra) * factor
-                residuals += weight * residual
-                moved_residuals += weight * residual * theta
-            store(density, WIDTH * (block - first), weight)
-            mass += weight
-            first_moment += weight * distance
-            second_moment += weight * distance * distance
-
-        area = lanes.total(mass) if is_sound else math.nan
-        share, step = weights[person] / area, base * (1 << max(level, 0))
-        if family == POISSON and outcome - lanes.total(residuals) / area > rates[person] * (
-            1 << 2 * finer
-        ):
-            finer += 1
-            continue
-        logp[person], areas[person] = peak, area * step
-        if family == POISSON:
-            logp[person] -= math.lgamma(outcome + 1)
-        on_means[person] = share * lanes.total(first_moment) * precision
-        spread = share * lanes.total(second_moment) * precision
-        on_variances[person] = (spread - weights[person]) * 0.5 * precision
-        if family != NO_OUTCOME:
-            on_offsets[person] = share * lanes.total(residuals)
-            on_outcome_slopes[person] = share * lanes.total(moved_residuals)
-        if wants_quantiles:
-            nodes = WIDTH * (last - first + 1)
-            node = _quantile(density, nodes, probabilities[person]) if is_sound else math.nan
-            quantiles[person] = (WIDTH * first + node) * step
-        if wants_gradients and is_sound and end > begin:
-            for block in range(first, last + 1):
-                weight = load(density, WIDTH * (block - first)) * share
-                if lanes.largest(weight * weight) < 1e-18 * weights[person] ** 2:
-                    continue
-                slot = block & (_SLOTS - 1)
-                if held[2 * slot] != block or held[2 * slot + 1] != level:
-                    _swap_slab(slot, level, block, base, cache, test)
-                for entry in range(begin, end):
-                    at = slot * size + WIDTH * entries[entry]
-                    store(masses, at, load(masses, at) + weight)
-        person, finer = person + 1, 0
-
-    total = 0.0
-    for person in range(people):
-        logp[person] += 0.5 * math.log(areas[person] ** 2 / (2 * math.pi * variances[person]))
+        if family == POISSON and outcomes[person] > 1:
+            logp[person] -= math.lgamma(outcomes[person] + 1)
         total += weights[person] * logp[person]
-    for slot in range(_SLOTS):
-        _swap_slab(slot, 0, _EMPTY, base, cache, test)
     on_slopes, on_steps, on_guessing = gradients
     return (
         np.array(total),
         logp,
-        on_means,
-        on_variances,
-        on_offsets,
-        on_outcome_slopes,
+        results[_ON_MEAN, :people],
+        results[_ON_VARIANCE, :people],
+        results[_ON_OFFSET, :people],
+        results[_ON_SLOPE, :people],
         on_slopes,
         on_steps,
         on_guessing,
-        quantiles,
+        results[_QUANTILE, : len(probabilities)],
     )
 
 
 @inlined
-def _sum_rows(slabs: np.ndarray, start: int, entries: np.ndarray, begin: int, end: int) -> Lanes:
-    result = lanes.full(0.0)
-    for entry in range(begin, end):
-        result += load(slabs, start + WIDTH * entries[entry])
-    return result
+def _get(matrix: np.ndarray, row: int, start: int) -> Lanes:
+    return load(matrix, row * matrix.shape[1] + start)
+
+
+@inlined
+def _set(matrix: np.ndarray, row: int, start: int, value: Lanes) -> None:
+    store(matrix, row * matrix.shape[1] + start, value)
+
+
+@inlined
+def _step(grid: Grid, level: Lanes) -> Lanes:
+    """The distance between nodes, NaN where `level` is."""
+    return lanes.times_power_of_two(lanes.full(1.0), level) * (0.0 * level + grid.base)
+
+
+@helper
+def _plan(
+    batch: tuple, family: int, curvatures: np.ndarray, steepest: float, wants_quantiles: bool
+) -> tuple[np.ndarray, float, float]:
+    """Each person's spacing and likely range; and the grid's origin and base."""
+    means, variances, outcomes, offsets, outcome_slopes = batch
+    plan = np.empty((7, len(means) + -len(means) % WIDTH))
+    lowest = finest = lanes.full(math.inf)
+    for start in range(0, len(means), WIDTH):
+        centre, variance = read(means, start), read(variances, start)
+        outcome = read_outcome(family, outcomes, offsets, outcome_slopes, start)
+        slope, rate, precision = lanes.absolute(outcome[2]), lanes.full(1.0), 1.0 / variance
+        reach = precision
+        if family == POISSON:
+            centre, rate = poisson_peak(centre, variance, outcome)
+            rate = 1.5 * rate + 3
+            reach, slope = precision + slope * slope * rate / 6, 2 * slope
+        curvature = read(curvatures, start) + rate * slope * slope / 4
+        wanted = spacing(precision, curvature, lanes.maximum(steepest, slope))
+        wanted = where_above(lanes.minimum(variance, wanted), 0.0, wanted, math.nan)
+        reach = 6 / lanes.sqrt(reach)
+        finest = lanes.minimum(wanted, finest)
+        # A grid that starts just below everyone needs the fewest scans.
+        lowest = lanes.minimum(centre - 1.4 * reach, lowest)
+        for row, value in enumerate((centre, reach, rate, wanted)):
+            _set(plan, row, start, value)
+    # Room to go finer: for quantiles, and where items move a Poisson rate far up.
+    base = lanes.smallest(finest) / 2**_SPARE_LEVELS
+    for start in range(0, len(means), WIDTH):
+        ratio = _get(plan, _LEVEL, start) / base
+        level = lanes.minimum(50.0, lanes.binary_exponent(ratio)) - int(wants_quantiles)
+        level = where_above(len(means) - start, lanes.positions(), level, math.nan)
+        _set(plan, _LEVEL, start, where_above(ratio, 0.0, level, math.nan))
+    return plan, lanes.smallest(lowest), base
+
+
+@helper
+def _look_up(
+    grid: Grid, plan: np.ndarray, blocks: np.ndarray, windows: Windows, coarser: int
+) -> np.ndarray:
+    """The items' tiles for each group in turn, from everyone's `_FIRST` block."""
+    place = 0
+    for group in range(len(blocks)):
+        start = WIDTH * group
+        level, first = _get(plan, _LEVEL, start) + coarser, _get(plan, _FIRST, start)
+        span = blocks[group] * lanes.full(1.0)
+        if not coarser:
+            span = lanes.minimum(_get(plan, _SPAN, start), span)
+        slabs.set_windows(windows, start, level, first, span, place)
+        place += TILE * blocks[group]
+    return slabs.look_up(grid, windows, place)
+
+
+@helper
+def _scan(
+    batch: tuple, family: int, grid: Grid, plan: np.ndarray, blocks: np.ndarray, windows: Windows
+) -> None:
+    """Find the peak and the blocks with mass, for the groups that are not done."""
+    means, variances, outcomes, offsets, outcome_slopes = batch
+    scans, is_open = np.zeros(len(blocks), np.int64), True
+    for group in range(len(blocks)):
+        if blocks[group]:
+            start = WIDTH * group
+            level, reach = _get(plan, _LEVEL, start), _get(plan, _REACH, start)
+            centre, per_scan = _get(plan, _CENTRE, start), 1 / (TILE * _step(grid, level))
+            low = lanes.floor((centre - reach - grid.origin) * per_scan)
+            count = lanes.floor((centre + reach - grid.origin) * per_scan) - low + 1
+            count = where_above(slabs.FARTHEST_BLOCK / TILE, lanes.absolute(low), count, math.nan)
+            _set(plan, _LEVEL, start, where_above(_MOST_SCANS, count, level, math.nan))
+            _set(plan, _FIRST, start, low)
+            scans[group] = lanes.largest(where_above(_MOST_SCANS, count, count, 1.0))
+    while is_open:
+        tiles = _look_up(grid, plan, scans, windows, np.int64(_SCAN_LEVELS))
+        place, is_open = 0, False
+        for group in range(len(blocks)):
+            start, count = WIDTH * group, scans[group]
+            if count == 0:
+                continue
+            level, first = _get(plan, _LEVEL, start), _get(plan, _FIRST, start)
+            mean, bend = read(means, start), -0.5 / read(variances, start)
+            outcome = read_outcome(family, outcomes, offsets, outcome_slopes, start)
+            step, nodes, peak = WIDTH * _step(grid, level), WIDTH * count, lanes.full(-math.inf)
+            for node in range(nodes):
+                theta = grid.origin + (WIDTH * first + node) * step
+                height = load(tiles, place + WIDTH * node) + (theta - mean) * (theta - mean) * bend
+                if family != NO_OUTCOME:
+                    height += outcome_terms(family, outcome, theta)[0]
+                store(tiles, place + WIDTH * node, height)
+                peak = lanes.maximum(height, peak)
+            lowest, highest, floor = lanes.full(math.inf), lanes.full(-math.inf), peak - _NEGLIGIBLE
+            for node in range(nodes - 1):
+                low, high = (
+                    load(tiles, place + WIDTH * node),
+                    load(tiles, place + WIDTH * node + WIDTH),
+                )
+                slack = lanes.maximum(4 * _MOST_RISE - lanes.absolute(high - low), 0.0)
+                top = lanes.maximum(low, high) + slack * slack * (1 / (16 * _MOST_RISE))
+                highest = where_above(top, floor, node, highest)
+                lowest = lanes.minimum(lowest, where_above(top, floor, node, lowest))
+            below = where_above(load(tiles, place), floor, (count + 1) // 2, 0.0)
+            place += WIDTH * nodes
+            above = where_above(load(tiles, place - WIDTH), floor, (count + 1) // 2, 0.0)
+            more = int(lanes.largest(below + above))
+            if more and count + more <= _MOST_SCANS:
+                _set(plan, _FIRST, start, first - below)
+                scans[group], is_open = count + more, True
+                continue
+            span = where_above(below + above, 0.0, math.nan, highest - lowest + 1)
+            _set(plan, _LEVEL, start, where_above(span, 0.0, level, math.nan))
+            _set(plan, _FIRST, start, WIDTH * first + lowest)
+            _set(plan, _SPAN, start, span)
+            _set(plan, _PEAK, start, peak)
+            scans[group], blocks[group] = 0, lanes.largest(where_above(span, 0.0, span, 1.0))
+
+
+@helper
+def _sum(
+    batch: tuple,
+    family: int,
+    grid: Grid,
+    plan: np.ndarray,
+    blocks: np.ndarray,
+    windows: Windows,
+    tiles: np.ndarray,
+    wanted: tuple,
+) -> bool:
+    """Write the results, and leave posterior weights in `tiles`, with `windows` on those that count.
+
+    False if some group must go round again, with finer nodes.
+    """
+    means, variances, outcomes, offsets, outcome_slopes = batch
+    weights, probabilities, results, first_person = wanted
+    end, is_done, zero = 0, True, lanes.full(0.0)
+    for group in range(len(blocks)):
+        start, nodes = WIDTH * group, WIDTH * blocks[group]
+        if nodes == 0:
+            continue
+        place, end = end, end + WIDTH * nodes
+        level, first = _get(plan, _LEVEL, start), _get(plan, _FIRST, start)
+        mean, precision = read(means, start), 1 / read(variances, start)
+        outcome = read_outcome(family, outcomes, offsets, outcome_slopes, start)
+        step, peak = _step(grid, level), _get(plan, _PEAK, start)
+        zeroth, begin, stop = grid.origin + WIDTH * first * step - mean, nodes, 0
+        for node in range(nodes):
+            distance = zeroth + node * step
+            height = load(tiles, place + WIDTH * node) - peak
+            bound = height = height + distance * distance * (-0.5 * precision)
+            if family == BERNOULLI:
+                bound += outcome_terms(BERNOULLI, outcome, mean + distance)[0]
+            store(tiles, place + WIDTH * node, height)
+            if family == POISSON or lanes.any_above(bound, -_NEGLIGIBLE):
+                begin, stop = min(begin, node), node + 1
+        for node in range(nodes):
+            if not begin <= node < stop:
+                store(tiles, place + WIDTH * node, zero)
+        mass = first_moment = second_moment = residuals = moved_residuals = zero
+        for node in range(begin, stop):
+            distance = zeroth + node * step
+            theta, height = mean + distance, load(tiles, place + WIDTH * node)
+            if family == NO_OUTCOME:
+                weight = lanes.exp(height)
+            else:
+                extra, factor, residual = outcome_terms(family, outcome, theta)
+                weight = lanes.exp(height + extra) * factor
+                residuals += weight * residual
+                moved_residuals += weight * residual * theta
+            store(tiles, place + WIDTH * node, weight)
+            mass += weight
+            first_moment += weight * distance
+            second_moment += weight * distance * distance
+
+        if family == POISSON:
+            rate = _get(plan, _RATE, start)
+            finer = where_above(outcome[0] - residuals / mass, rate, 1.0, 0.0)
+            if lanes.largest(finer) > 0:
+                _set(plan, _LEVEL, start, where_above(level, finer - 1, level - finer, math.nan))
+                _set(plan, _RATE, start, rate * (1 + 3 * finer))
+                slabs.set_windows(windows, start, level, first, 0, place)
+                is_done = False
+                continue
+        weight, at, area = read(weights, start), first_person + start, mass * step
+        share, squared = weight / mass, area * area * precision * (0.5 / math.pi)
+        logp = where_above(squared, 0.0, peak + 0.5 * lanes.log(squared), math.nan)
+        _set(results, _LOGP, at, logp)
+        _set(results, _ON_MEAN, at, share * first_moment * precision)
+        spread = share * second_moment * precision
+        _set(results, _ON_VARIANCE, at, (spread - weight) * 0.5 * precision)
+        _set(results, _ON_OFFSET, at, share * residuals)
+        _set(results, _ON_SLOPE, at, share * moved_residuals)
+        if len(probabilities):
+            passed = begin + _quantile(
+                tiles, place + WIDTH * begin, stop - begin, read(probabilities, start)
+            )
+            _set(results, _QUANTILE, at, grid.origin + (WIDTH * first + passed) * step)
+
+        lowest, highest = lanes.full(math.inf), lanes.full(-math.inf)
+        for block in range(blocks[group]):
+            held = zero
+            for cell in range(place + TILE * block, place + TILE * (block + 1), WIDTH):
+                held += load(tiles, cell)
+                store(tiles, cell, load(tiles, cell) * share)
+            highest = where_above(held, 1e-9 * mass, block, highest)
+            lowest = lanes.minimum(lowest, where_above(held, 1e-9 * mass, block, lowest))
+        span = highest - lowest + 1
+        slabs.set_windows(windows, start, level, first + lowest, span, place + TILE * lowest)
+        blocks[group] = 0
+    return is_done
+
+
+@inlined
+def _quantile(density: np.ndarray, place: int, nodes: int, probability: Lanes) -> Lanes:
+    """In units of nodes, with the density's logarithm linear between them."""
+    wanted = lanes.full(0.0)
+    for cell in range(place, place + WIDTH * (nodes - 1), WIDTH):
+        wanted += probability * _area(load(density, cell), load(density, cell + WIDTH))
+    passed = rest = low = high = lanes.full(math.nan)
+    for node in range(nodes - 1):
+        own, following = (
+            load(density, place + WIDTH * node),
+            load(density, place + WIDTH * (node + 1)),
+        )
+        passed, rest = (
+            where_above(0.0, wanted, passed, node),
+            where_above(0.0, wanted, rest, wanted),
+        )
+        low, high = where_above(0.0, wanted, low, own), where_above(0.0, wanted, high, following)
+        wanted -= _area(own, following)
+    share, ratio = lanes.minimum(1.0, rest / _area(low, high)), high / low
+    growth = lanes.log(ratio)
+    within = lanes.log(1 - share + share * ratio) / growth
+    return passed + where_above(lanes.absolute(growth), 1e-6, within, share)
+
+
+@inlined
+def _area(low: Lanes, high: Lanes) -> Lanes:
+    # Simpson's rule on an exponential, whose midpoint is the geometric mean.
+    return low + high + 4 * lanes.sqrt(low * high)

@@ -27,6 +27,7 @@ from pytensor.tensor import TensorVariable
 
 VECTOR = types.Array(types.float64, 1, "C", readonly=True)
 MATRIX = types.Array(types.float64, 2, "C", readonly=True)
+SINGLES = types.Array(types.float32, 1, "C", readonly=True)
 INDICES = types.Array(types.int64, 1, "C", readonly=True)
 
 # With Python's error model a division by zero would raise, and an exception panics nutpie.

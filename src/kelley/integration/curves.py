@@ -69,13 +69,16 @@ def fill_cells(slab: np.ndarray, start: int, theta: Lanes, test: Test) -> None:
 def add_item_gradients(
     gradients: tuple[np.ndarray, np.ndarray, np.ndarray],
     masses: np.ndarray,
-    slab: np.ndarray,
-    start: int,
     theta: Lanes,
     test: Test,
 ) -> None:
     """Add the gradient of `sum(masses * slab)` over one slab's cells."""
     slopes, steps, guessing, first_step, is_partial = test
+    slab = np.empty(WIDTH * (len(slopes) + len(steps)))
+    for is_needed in is_partial:
+        if is_needed:
+            fill_cells(slab, np.int64(0), theta, test)
+            break
     on_slopes, on_steps, on_guessing = gradients
     for item in range(len(slopes)):
         slope, first, count = (
@@ -83,7 +86,7 @@ def add_item_gradients(
             first_step[item],
             first_step[item + 1] - first_step[item],
         )
-        at = start + WIDTH * (first + item)
+        at = WIDTH * (first + item)
         on_logit = everyone = lanes.full(0.0)
         if is_partial[item]:
             for category in range(count + 1):
@@ -128,7 +131,9 @@ def log_probabilities(
         count = min(WIDTH, len(theta) - start)
         for lane in range(count):
             nodes[lane] = theta[start + lane]
-        fill_cells(slab, 0, load(nodes, 0), (slopes, steps, guessing, first_step, is_partial))
+        fill_cells(
+            slab, np.int64(0), load(nodes, 0), (slopes, steps, guessing, first_step, is_partial)
+        )
         for lane in range(count):
             for cell in range(cells):
                 result[start + lane, cell] = slab[cell * WIDTH + lane]

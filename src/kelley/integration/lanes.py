@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba.core import types
+from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from kelley.integration.compiled import inlined
@@ -103,6 +103,68 @@ def load(_: Any, array: Any, start: Any) -> Any:
 
 
 @intrinsic
+def load_singles(_: Any, array: Any, start: Any) -> Any:
+    """As `load`, from an array of 32-bit floats."""
+
+    def generate(context: Any, builder: Any, *call: Any) -> Any:
+        singles = ir.VectorType(ir.FloatType(), WIDTH)
+        address = builder.bitcast(_address(context, builder, *call), singles.as_pointer())
+        return builder.fpext(builder.load(address, align=4, typ=singles), _FLOATS)
+
+    return _lanes(array, types.int64), generate
+
+
+@intrinsic
+def read(_: Any, array: Any, start: Any) -> Any:
+    """As `load` from a vector, repeating its last element where it runs out."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = context.make_array(signature.args[0])(context, builder, arguments[0])
+        index, result = vector.nitems.type, cgutils.alloca_once(builder, _FLOATS)
+        last = builder.sub(vector.nitems, index(1))
+        fits = builder.icmp_signed("<=", builder.add(arguments[1], index(WIDTH - 1)), last)
+        with builder.if_else(fits, likely=True) as (whole, partial):
+            with whole:
+                address = _address(context, builder, signature, arguments)
+                builder.store(builder.load(address, align=8, typ=_FLOATS), result)
+            with partial, cgutils.for_range(builder, index(WIDTH)) as loop:
+                at = builder.add(arguments[1], loop.index)
+                at = builder.select(builder.icmp_signed("<", at, last), at, last)
+                element = builder.load(builder.gep(vector.data, [at]))
+                filled = builder.insert_element(builder.load(result), element, loop.index)
+                builder.store(filled, result)
+        return builder.load(result)
+
+    return _lanes(array, types.int64), generate
+
+
+@intrinsic
+def transpose(_: Any, array: Any, start: Any) -> Any:
+    """Transpose, in place, the eight-by-eight tile at a flat position."""
+
+    def generate(context: Any, builder: Any, *call: Any) -> None:
+        first = _address(context, builder, *call)
+        addresses = [builder.gep(first, [ir.IntType(32)(row)]) for row in range(WIDTH)]
+        rows = [builder.load(address, align=8, typ=_FLOATS) for address in addresses]
+        # Each round swaps one bit of the row's number with the same bit of the lane's.
+        for bit in (1, 2, 4):
+            rows = [
+                builder.shuffle_vector(
+                    rows[row & ~bit],
+                    rows[row | bit],
+                    _SELECTOR(
+                        [WIDTH * (x & bit > 0) + (x & ~bit | row & bit) for x in range(WIDTH)]
+                    ),
+                )
+                for row in range(WIDTH)
+            ]
+        for row, address in zip(rows, addresses, strict=True):
+            builder.store(row, address, align=8)
+
+    return types.none(array, types.int64), generate
+
+
+@intrinsic
 def store(_: Any, array: Any, start: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         builder.store(arguments[2], _address(context, builder, signature, arguments), align=8)
@@ -139,6 +201,26 @@ def where_above(_: Any, value: Any, limit: Any, above: Any, otherwise: Any) -> A
     return _lanes(value, limit, above, otherwise), _elementwise(emit)
 
 
+def _from_llvm(name: str) -> Any:
+    def emit(builder: Any, value: Any) -> Any:
+        kind, symbol = ir.FunctionType(_FLOATS, [_FLOATS]), f"llvm.{name}.v{WIDTH}f64"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, symbol), [value])
+
+    return intrinsic(lambda _, value: (_lanes(value), _elementwise(emit)))
+
+
+absolute, floor, sqrt = map(_from_llvm, ("fabs", "floor", "sqrt"))
+
+
+@intrinsic
+def any_above(_: Any, value: Any, limit: Any) -> Any:
+    def emit(builder: Any, value: Any, limit: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered(">", value, limit), ir.IntType(WIDTH))
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return types.boolean(value, limit), _elementwise(emit)
+
+
 @intrinsic
 def total(_: Any, value: Any) -> Any:
     return types.float64(_lanes), _across(lambda builder, left, right: builder.fadd(left, right))
@@ -155,7 +237,7 @@ def smallest(_: Any, value: Any) -> Any:
 
 
 @intrinsic
-def _times_power_of_two(_: Any, value: Any, power: Any) -> Any:
+def times_power_of_two(_: Any, value: Any, power: Any) -> Any:
     def emit(builder: Any, value: Any, power: Any) -> Any:
         whole = builder.bitcast(builder.fadd(power, _FLOATS([_ROUNDER] * WIDTH)), _BITS)
         shifted = builder.shl(whole, _BITS([52] * WIDTH))
@@ -165,7 +247,7 @@ def _times_power_of_two(_: Any, value: Any, power: Any) -> Any:
 
 
 @intrinsic
-def _binary_exponent(_: Any, value: Any) -> Any:
+def binary_exponent(_: Any, value: Any) -> Any:
     def emit(builder: Any, value: Any) -> Any:
         biased = builder.lshr(builder.bitcast(value, _BITS), _BITS([52] * WIDTH))
         narrow = builder.trunc(builder.sub(biased, _BITS([1023] * WIDTH)), _SELECTOR)
@@ -190,14 +272,14 @@ def exp(value: Lanes) -> Lanes:
     series = full(_EXP_SERIES[0])
     for at in range(1, len(_EXP_SERIES)):
         series = series * rest + _EXP_SERIES[at]
-    return _times_power_of_two(series, power)
+    return times_power_of_two(series, power)
 
 
 @inlined
 def log(value: Lanes) -> Lanes:
     """For positive, finite arguments."""
-    power = _binary_exponent(value * math.sqrt(2.0))
-    near_one = _times_power_of_two(value, 0.0 - power)
+    power = binary_exponent(value * math.sqrt(2.0))
+    near_one = times_power_of_two(value, 0.0 - power)
     ratio = (near_one - 1.0) / (near_one + 1.0)
     series = full(_ATANH_SERIES[0])
     for at in range(1, len(_ATANH_SERIES)):

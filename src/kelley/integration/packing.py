@@ -30,7 +30,7 @@ def pack(responses: np.ndarray, first_step: np.ndarray) -> Packed:
     by_item = np.ascontiguousarray(responses.T)
     is_blank = np.isnan(by_item)
     pairs: list[np.ndarray] = [np.empty((2, 0), np.int64)]
-    size = int(first_cell[-1])
+    turns, size, depth = pairs.copy(), int(first_cell[-1]), 0
     groups: list[np.ndarray] = []
     # Items of one booklet go together, so that a group is mostly all answered or all blank.
     for item in np.lexsort((is_blank.argmin(axis=1), row_codes(_as_words(is_blank)))):
@@ -43,13 +43,18 @@ def pack(responses: np.ndarray, first_step: np.ndarray) -> Packed:
             merged[both] = size + new_row
             if len(pd.unique(merged)) <= most_rows:
                 pairs.append(np.array(np.divmod(joined, size)))
-                groups[-1], size = merged, size + len(joined)
+                turns.append(np.array([np.arange(len(joined)), np.full(len(joined), depth)]))
+                groups[-1], size, depth = merged, size + len(joined), depth + 1
                 continue
         groups.append(cells)
+        depth = 0
     rows = np.column_stack(groups) if groups else np.empty((people, 0), np.int64)
     is_used = rows != _BLANK
-    left, right = np.concatenate(pairs, axis=1)
-    return Packed(left, right, np.append(0, np.cumsum(is_used.sum(axis=1))), rows[is_used])
+    # Groups take turns, so that summing one pair never waits on the pair before it.
+    order = np.lexsort(np.concatenate(turns, axis=1))
+    moved = np.append(np.arange(first_cell[-1]), first_cell[-1] + np.argsort(order))
+    left, right = moved[np.concatenate(pairs, axis=1)[:, order]]
+    return Packed(left, right, np.append(0, np.cumsum(is_used.sum(axis=1))), moved[rows[is_used]])
 
 
 def chosen_cells(responses: np.ndarray, first_step: np.ndarray) -> sparse.csr_array:

@@ -13,17 +13,20 @@ import numpy as np
 from kelley.integration import lanes
 from kelley.integration.compiled import helper, inlined
 from kelley.integration.curves import Test
+from kelley.integration.lanes import Lanes
 
 _LOG_ERROR = math.log(2 / 5e-7)
 
 
 @inlined
-def spacing(precision: float, curvature: float, steepest: float) -> float:
+def spacing(precision: Lanes, curvature: Lanes, steepest: Lanes) -> Lanes:
     """For a normal times logistic curves, given their summed curvature and largest slope."""
-    distance = min(math.sqrt(2 * _LOG_ERROR / (precision + curvature)), 0.8 * math.pi / steepest)
+    best = lanes.sqrt(2 * _LOG_ERROR / (precision + curvature))
+    distance = lanes.minimum(0.8 * math.pi / steepest, best)
+    squared = distance * distance
     # -2 log(cos x) <= x^2 (1 + 0.31 x^2) up to x = 0.4 pi.
-    bend = 1 + 0.31 * (steepest * distance / 2) ** 2
-    growth = (precision + curvature * bend) * distance**2 / 2
+    bend = 1 + 0.31 * steepest * steepest * squared / 4
+    growth = (precision + curvature * bend) * squared / 2
     return 2 * math.pi * distance / (_LOG_ERROR + growth)
 
 

@@ -10,16 +10,18 @@ from typing import NamedTuple
 import numpy as np
 
 from kelley.integration import lanes
-from kelley.integration.adaptive import BERNOULLI, integrate, outcome_terms
-from kelley.integration.compiled import INDICES, MATRIX, VECTOR, compiled, helper
+from kelley.integration.adaptive import integrate
+from kelley.integration.compiled import INDICES, MATRIX, SINGLES, VECTOR, compiled, helper
 from kelley.integration.curves import TEST_TYPES, Test, log_probabilities
-from kelley.integration.lanes import WIDTH, load, store
+from kelley.integration.lanes import WIDTH, load, read, store
+from kelley.integration.outcomes import BERNOULLI, outcome_terms, read_outcome
 from kelley.integration.packing import Packed, chosen_cells
 from kelley.integration.spacing import curvature_bounds, spacing
 
 _NEGLIGIBLE = 27.0
 _REACH = math.sqrt(2 * _NEGLIGIBLE)
 _MOST_LOST = 1e-7
+_FLOOR = 1e-35
 _MOST_NODES = 2048
 _CHUNK = 4096
 _adaptive = integrate.linked
@@ -31,7 +33,8 @@ class Table(NamedTuple):
     windows: np.ndarray
     """For each block of eight people: its first node, its end, and its place in `values`."""
     values: np.ndarray
-    """Likelihoods over each person's largest."""
+    """Likelihoods over each person's largest. Single precision adds an error of 6e-8 at most, and
+    halves what a large sample must fetch from memory."""
     people: np.ndarray
     """Rows: the log of that largest, and the most that is reached below and above the window."""
 
@@ -60,7 +63,7 @@ def tabulate(responses: np.ndarray, test: Test, packed: Packed) -> Table:
         inside = (np.arange(count) >= first[:, None]) & (np.arange(count) < end[:, None])
         edges = [blocks[np.arange(len(blocks)), at].ravel() for at in (first, end - 1)]
         windows.append([first, end])
-        values.append(np.exp(np.maximum(blocks[inside], -200)).ravel())
+        values.append(np.maximum(np.exp(blocks[inside]), _FLOOR).astype(np.float32).ravel())
         people.append([peaks, *np.exp(np.maximum(edges, -_NEGLIGIBLE))])
     first, end = np.concatenate(windows, axis=1)
     places = WIDTH * (np.cumsum(end - first) - (end - first))
@@ -90,7 +93,8 @@ def _plan_grid(
     for curvature in curvatures:
         grid[2] = max(grid[2], curvature)
     # Allow for a prior, and an outcome, as precise as a dozen of the steepest items.
-    grid[1], grid[3] = spacing(3 * steepest**2, grid[2], steepest), steepest
+    grid[1] = lanes.smallest(spacing(3 * steepest**2, grid[2], steepest))
+    grid[3] = steepest
     return (grid,)
 
 
@@ -100,7 +104,7 @@ def _plan_grid(
     *(INDICES,) * 4,
     VECTOR,
     INDICES,
-    *(VECTOR, INDICES, VECTOR, MATRIX),
+    *(VECTOR, INDICES, SINGLES, MATRIX),
     calls=[integrate],
 )
 def integrate_stored(
@@ -130,17 +134,14 @@ def integrate_stored(
     origin, step, is_binary = grid[0], grid[1], options[0] == BERNOULLI
     inputs = (weights, means, variances, offsets, outcome_slopes, outcomes)
     results = np.empty((5, padded))
-    spare, zero = np.empty(WIDTH), lanes.full(0.0)
+    zero = lanes.full(0.0)
     least_variance, most_slope, totals = lanes.full(math.inf), zero, zero
     for start in range(0, people, WIDTH):
         block = 3 * (start // WIDTH)
-        mean, variance = _read(means, start, spare), _read(variances, start, spare)
-        offset = slope = outcome = zero
-        if is_binary:
-            offset, slope = _read(offsets, start, spare), _read(outcome_slopes, start, spare)
-            outcome = _read(outcomes, start, spare)
+        mean, variance = read(means, start), read(variances, start)
+        outcome = read_outcome(options[0], outcomes, offsets, outcome_slopes, start)
         least_variance = lanes.minimum(variance, least_variance)
-        most_slope = lanes.maximum(slope * slope, most_slope)
+        most_slope = lanes.maximum(outcome[2] * outcome[2], most_slope)
         precision, reach = 1.0 / variance, _REACH * math.sqrt(lanes.largest(variance))
         stored_first, stored_end = windows[block], windows[block + 1]
         lowest = (lanes.smallest(mean) - reach - origin) / step
@@ -159,15 +160,13 @@ def integrate_stored(
         mass = first_moment = second_moment = residuals = moved_residuals = zero
         place = windows[block + 2] - WIDTH * stored_first
         for node in range(first, end):
-            weight = normal * load(values, place + WIDTH * node)
+            weight = normal * lanes.load_singles(values, place + WIDTH * node)
             if is_binary:
                 theta = origin + node * step
-                extra, factor, residual = outcome_terms(BERNOULLI, outcome, offset + slope * theta)
-                # A blank outcome is NaN, which is above nothing.
-                weight *= lanes.where_above(outcome, -1.0, lanes.exp(extra) * factor, 1.0)
-                residual = lanes.where_above(outcome, -1.0, weight * residual, 0.0)
-                residuals += residual
-                moved_residuals += residual * theta
+                extra, factor, residual = outcome_terms(BERNOULLI, outcome, theta)
+                weight *= lanes.exp(extra) * factor
+                residuals += weight * residual
+                moved_residuals += weight * residual * theta
             mass += weight
             first_moment += weight * distance
             second_moment += weight * distance * distance
@@ -181,8 +180,8 @@ def integrate_stored(
 
         squared = mass * mass * precision * (step**2 / (2 * math.pi))
         logp = load(edges, start) + 0.5 * lanes.log(squared)
-        logp = lanes.where_above(squared * _MOST_LOST**2, lost * lost + 1e-250, logp, math.nan)
-        weight = _read(weights, start, spare)
+        logp = lanes.where_above(squared * _MOST_LOST**2, lost * lost + _FLOOR**2, logp, math.nan)
+        weight = read(weights, start)
         share = weight / mass
         totals += lanes.where_above(lanes.positions(), people - start - 0.5, 0.0, weight * logp)
         store(results, start, logp)
@@ -193,10 +192,9 @@ def integrate_stored(
         store(results, 4 * padded + start, share * moved_residuals)
 
     total, squared_slope = lanes.total(totals), lanes.largest(most_slope)
-    is_fine = step <= spacing(
-        1 / lanes.smallest(least_variance),
-        grid[2] + squared_slope / 4,
-        max(grid[3], math.sqrt(squared_slope)),
+    steepest = max(grid[3], math.sqrt(squared_slope))
+    is_fine = step <= lanes.smallest(
+        spacing(1 / least_variance, grid[2] + squared_slope / 4, steepest)
     )
     if math.isnan(total) or not is_fine:
         test = (slopes, steps, guessing, first_step, is_partial)
@@ -210,16 +208,6 @@ def integrate_stored(
         results[3, :people],
         results[4, :people],
     )
-
-
-@helper
-def _read(array: np.ndarray, start: int, spare: np.ndarray) -> lanes.Lanes:
-    """Eight elements, repeating the last where the array runs out."""
-    if start + WIDTH <= len(array):
-        return load(array, start)
-    for lane in range(WIDTH):
-        spare[lane] = array[min(start + lane, len(array) - 1)]
-    return load(spare, 0)
 
 
 @helper
