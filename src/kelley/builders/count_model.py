@@ -9,9 +9,10 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from kelley.builders.priors import Priors
-from kelley.builders.units import Units, finish, refuse_oversize
+from kelley.builders.units import Units, finish
 from kelley.inputs import formulas, frames
 from kelley.inputs.labels import encode_index, encode_label
+from kelley.inputs.limits import refuse_large_data
 from kelley.inputs.panels import STORED, read_panel
 from kelley.integration.ahead import shared
 from kelley.integration.observed import Likelihood, observe
@@ -43,8 +44,8 @@ class CountModel:
         )
         if not self.panel.seen.any():
             raise ValueError(f"{left!r} has no counts: every row is blank or has a size of 0.")
-        refuse_oversize(self.panel.units, int(np.bincount(self.panel.unit_code).max()))
-        refuse_oversize(*self.design.matrix.shape)
+        refuse_large_data(self.panel.units, int(np.bincount(self.panel.unit_code).max()))
+        refuse_large_data(*self.design.matrix.shape)
         self.parameters: dict[str, TensorVariable] = {}
 
     def store(self) -> None:

@@ -114,6 +114,14 @@ class LatentLikelihood(Likelihood):
             conditions += latent.measure.conditions(latent.own(parameters))
         return conditions
 
+    def straightened(self, values: Tensors, point: Arrays) -> Tensors:
+        return {
+            name: value
+            for latent in self.latents
+            if isinstance(latent.measure, Items)
+            for name, value in latent.measure.straightened(latent.variables, values, point).items()
+        }
+
     def draw(self, rng: np.random.Generator, data: Arrays, parameters: Arrays) -> np.ndarray:
         normal, values = self.prior(data, parameters), {}
         people = len(next(iter(data.values())))

@@ -19,11 +19,12 @@ from kelley.builders.reliability import (
     implied_error_variance,
     mean_error_variance,
 )
-from kelley.builders.units import Units, refuse_oversize
+from kelley.builders.units import Units
 from kelley.inputs import frames
 from kelley.inputs.factors import column_key
 from kelley.inputs.formulas import Design
 from kelley.inputs.labels import encode_index
+from kelley.inputs.limits import refuse_large_data
 from kelley.integration.ahead import shared
 from kelley.integration.observed import observe
 from kelley.measurement.items import Items
@@ -85,7 +86,7 @@ def bind_latents(
 ) -> tuple[list[Latent], np.ndarray]:
     """The latents, and all their measures' values side by side."""
     columns = [*(str(c) for measure in measures.values() for c in measure.columns), *taken]
-    refuse_oversize(len(frame), len(columns))
+    refuse_large_data(len(frame), len(columns))
     if repeated := [name for name in dict.fromkeys(columns) if columns.count(name) > 1]:
         raise ValueError(
             f"{frames.listing(repeated)} is used twice among the measures and the outcome, which "
@@ -137,7 +138,7 @@ class LatentModel:
 
         self.stored = {}
         for name, (design, dim) in designs.items():
-            refuse_oversize(*design.matrix.shape)
+            refuse_large_data(*design.matrix.shape)
             pm.modelcontext(None).add_coord(dim, design.terms)
             self.stored[name] = pm.Data(name, design.matrix, dims=("row", dim))
         grouping = [column for design, _ in designs.values() for column in design.columns]

@@ -16,11 +16,12 @@ from kelley.builders.latent_likelihood import Latent
 from kelley.builders.prepost_likelihood import PrePostLikelihood
 from kelley.builders.priors import POSITIVE, Priors, from_prior
 from kelley.builders.reliability import refuse_conflicts
-from kelley.builders.units import Units, finish, refuse_oversize
+from kelley.builders.units import Units, finish
 from kelley.classical.arguments import one_of
 from kelley.inputs import formulas, frames
 from kelley.inputs.formulas import Design
 from kelley.inputs.labels import encode_index
+from kelley.inputs.limits import refuse_large_data
 from kelley.inputs.rank import dependencies
 from kelley.integration.ahead import shared
 from kelley.integration.observed import observe
@@ -121,7 +122,7 @@ def prepost(
         units, stored = Units.one_per_row(is_observed), {}
         designs = {"design": (design, "term"), "pre_design": (baseline, "pre_term")}
         for name, (built, dim) in designs.items():
-            refuse_oversize(*built.matrix.shape)
+            refuse_large_data(*built.matrix.shape)
             model.add_coord(dim, built.terms)
             stored[name] = pm.Data(name, built.matrix, dims=("row", dim))
         parameters = _add_parameters(choices, design, baseline, score, post)

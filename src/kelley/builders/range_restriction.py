@@ -22,7 +22,7 @@ from kelley.builders.applicant_moments import (
 from kelley.builders.coefficients import PRIOR_WIDTH, coefficients
 from kelley.builders.priors import POSITIVE, Priors
 from kelley.builders.selection_likelihood import SelectionLikelihood
-from kelley.builders.units import Units, finish, refuse_oversize
+from kelley.builders.units import Units, finish
 from kelley.classical.arguments import one_of
 from kelley.inputs import formulas, frames, screening
 from kelley.inputs.applicants import (
@@ -35,6 +35,7 @@ from kelley.inputs.applicants import (
     refuse_blank_predictors,
     refuse_unidentified,
 )
+from kelley.inputs.limits import refuse_large_data
 from kelley.integration.ahead import shared
 from kelley.integration.observed import observe
 
@@ -202,7 +203,7 @@ class _Columns:
                 f"{MOST_PREDICTORS}. Remove some of {frames.listing(design.columns)}, or merge "
                 "the levels of a categorical one."
             )
-        refuse_oversize(*matrix.shape)
+        refuse_large_data(*matrix.shape)
         kept, entangled = find_basis(matrix, labels, str(selected_on))
         selector = None if selected_on is None else screening.measurements(frame, selected_on)
         if selector is not None:

@@ -13,8 +13,6 @@ from kelley.inputs.labels import encode_index
 from kelley.inputs.record import RECORD, UNIT_OF_ROW, encode_record
 from kelley.integration.ahead import ahead, bundle, row_weights, shared
 
-MOST_CELLS = 200_000_000
-
 
 class Units:
     """Declares the dims `row` (of the frame) and `dim` (of the observed variable).
@@ -70,14 +68,6 @@ class Units:
             return [np.einsum("i,ij->j", shares / shares.sum(), matrix)]
 
         return ahead(compute, self.row_weights)[0]
-
-
-def refuse_oversize(rows: int, columns: int) -> None:
-    if rows * columns > MOST_CELLS:
-        raise ValueError(
-            f"{rows:,} rows by {columns:,} columns is over the limit of {MOST_CELLS:,} cells. Fit "
-            "the groups separately, or take a sample."
-        )
 
 
 def finish(

@@ -12,6 +12,7 @@ from arviz_base import dict_to_dataset
 from pymc.backends.arviz import coords_and_dims_for_inferencedata, patch_nutpie_idata
 from threadpoolctl import ThreadpoolController
 
+from kelley.fitting.attempts import attempts, went_well
 from kelley.fitting.convergence import ConvergenceWarning, diagnose
 from kelley.fitting.fixed import fixed_fit
 from kelley.fitting.moments import add_moment_noise
@@ -19,12 +20,9 @@ from kelley.fitting.sampler import sample
 from kelley.fitting.sandwich import Sandwich, design_for, shrinkage_problems
 from kelley.fitting.target import Target
 from kelley.fitting.whitening import MOST_PARAMETERS, whiten
+from kelley.inputs.limits import refuse_many_draws
 from kelley.inputs.record import model_record
 from kelley.inputs.survey import Survey
-
-_WHITENED_TUNE, _PLAIN_TUNE = 150, 600
-_MOST_VALUES = 500_000_000
-_TARGET_ACCEPTS = (0.8, 0.95, 0.99)
 
 
 def fit(
@@ -84,15 +82,15 @@ def fit(
     design = None if survey is None else design_for(model, survey)
     per_person = (model_record(model) or {}).get("per_person", [])
     rng, began = np.random.default_rng(seed), time.time()
-    accepts = [target_accept or 0.9] if target_accept or per_person else _TARGET_ACCEPTS
     target = Target(model, None if design is None else design.weights)
-    _refuse_oversize(target.size, chains * draws)
+    remedy = "Lower `draws`, or integrate the latents out with `marginalize=True`."
+    refuse_many_draws(chains * draws, target.size, remedy)
     # Chains already use the cores, and BLAS threads would only spin beside them.
     with ThreadpoolController().limit(limits=1, user_api="blas"):
         has_mode = not per_person and target.size <= MOST_PARAMETERS
         whitening = whiten(target, target.start) if has_mode else None
         sandwich = None if design is None else Sandwich(target, whitening, design)
-        for attempt, accept in enumerate(accepts):
+        for settings in attempts(target, whitening, target_accept or (0.9 if per_person else None)):
             points, stats = sample(
                 target,
                 whitening,
@@ -101,11 +99,10 @@ def fit(
                 cores=cores,
                 seed=int(rng.integers(2**63)),
                 progressbar=progressbar,
-                tune=tune or (_WHITENED_TUNE if whitening and not attempt else _PLAIN_TUNE),
-                target_accept=accept,
                 maxdepth=max_treedepth,
+                **settings | ({"tune": tune} if tune else {}),
             )
-            if not stats["diverging"].any():
+            if went_well(settings, stats):
                 break
         posterior = _posterior(target, points)
         problems = diagnose(posterior, stats, per_person)
@@ -126,7 +123,8 @@ def fit(
 def _posterior(target: Target, points: np.ndarray) -> xr.Dataset:
     model = target.model
     variables = [*model.free_RVs, *model.deterministics]
-    values = target.evaluate(model.replace_rvs_by_values(variables), np.concatenate(points))
+    graphs = target.of_parameters(model.replace_rvs_by_values(variables))
+    values = target.evaluate(graphs, np.concatenate(points))
     arrays = {
         variable.name: value.reshape(*points.shape[:2], *value.shape[1:])
         for variable, value in zip(variables, values, strict=True)
@@ -141,14 +139,6 @@ def check_options(target_accept: float | None, **counts: int | None) -> None:
             raise ValueError(f"`{name}` must be a positive whole number, not {count!r}.")
     if target_accept is not None and not 0 < target_accept < 1:
         raise ValueError(f"`target_accept` must lie between 0 and 1, not {target_accept!r}.")
-
-
-def _refuse_oversize(parameters: int, draws: int) -> None:
-    if parameters * draws > _MOST_VALUES:
-        raise ValueError(
-            f"{draws:,} draws of {parameters:,} parameters is over the limit of {_MOST_VALUES:,} "
-            "values. Lower `draws`, or integrate the latents out with `marginalize=True`."
-        )
 
 
 def _check_model(model: Any) -> None:

@@ -7,10 +7,9 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pymc.pytensorf import rewrite_pregrad
-from pytensor.graph.replace import graph_replace
 
 from kelley.fitting.target import Target
-from kelley.integration.ahead import INTERPRETED, Values, fold, stored_inputs
+from kelley.integration.ahead import INTERPRETED, Values, fold, opened
 from kelley.integration.observed import OBSERVED, WithTotal
 
 Interpreted = Callable[..., list[np.ndarray]]
@@ -18,9 +17,7 @@ Interpreted = Callable[..., list[np.ndarray]]
 
 def interpret(inputs: Sequence[Any], outputs: Sequence[Any]) -> Callable[[Values], Interpreted]:
     """A NumPy function of the `inputs`, for any `Values` of the graph's data."""
-    stored = stored_inputs(outputs)
-    data = [variable.type() for variable in stored]
-    outputs = graph_replace(list(outputs), dict(zip(stored, data, strict=True)))
+    stored, data, outputs = opened(outputs)
     function = pytensor.function(
         [*data, *inputs], outputs, mode=INTERPRETED, on_unused_input="ignore"
     )
@@ -37,10 +34,9 @@ class Parts:
     """Functions of the target's unconstrained vector, with its weights in any sample moment."""
 
     def __init__(self, target: Target) -> None:
-        model, self._target = target.model, target
+        self._target, pointwise = target, target.terms[OBSERVED]
         # Whatever a user has added to the model is no part of the survey, so it acts as a prior.
-        others = [x for x in (*model.basic_RVs, *model.potentials) if x.name != OBSERVED]
-        pointwise, *terms = model.logp([model[OBSERVED], *others], sum=False)
+        terms = [term for name, term in target.terms.items() if name != OBSERVED]
         if isinstance(pointwise.owner.op, WithTotal):
             pointwise = pointwise.owner.inputs[0]
         self._pointwise = interpret(target.parameters, fold([pointwise]))(target.values)

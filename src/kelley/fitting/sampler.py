@@ -20,6 +20,7 @@ def sample(
     draws: int,
     chains: int,
     progressbar: bool,
+    single_steps: bool = False,
     **options: Any,
 ) -> tuple[np.ndarray, xr.Dataset]:
     """Unconstrained draws (chain, draw, parameter) and the sampler's statistics."""
@@ -52,7 +53,7 @@ def sample(
             blocking=False,
             progress_bar=False,
             progress_callback=bars.update if progressbar else None,
-            **options,
+            **options | ({"maxdepth": 1} if single_steps else {}),
         )
         try:
             trace = running.wait()
@@ -72,4 +73,8 @@ def sample(
     if root is not None:
         points = points @ root.T
     points += centre
-    return points, trace.sample_stats.to_dataset()
+    stats = trace.sample_stats.to_dataset()
+    if single_steps:
+        # No trajectory was cut short, which is what ArviZ would take this to mean.
+        stats["maxdepth_reached"] = xr.zeros_like(stats["maxdepth_reached"])
+    return points, stats

@@ -151,7 +151,7 @@ class Sandwich:
         sizes = [int(np.prod(shape)) for shape in self.target.shapes]
         owners = np.repeat(np.arange(len(sizes)), sizes)
         for at in np.flatnonzero((variances > 0.4**2) & (prior_shares < 0.1)):
-            variable = model.values_to_rvs[self.target.parameters[owners[at]]]
+            variable = model.values_to_rvs[model.value_vars[owners[at]]]
             if model.rvs_to_transforms[variable] is None:
                 continue
             far = 6.0 * (np.arange(len(root)) == at)

@@ -14,8 +14,9 @@ from pytensor.graph.traversal import ancestors
 
 from kelley.fitting import native
 from kelley.fitting.fingerprint import fingerprint
-from kelley.integration.ahead import INTERPRETED, Values, stored_inputs
+from kelley.integration.ahead import INTERPRETED, Values, opened
 from kelley.integration.compiled import CompiledOp
+from kelley.integration.observed import ObservedRV, total_of
 
 _DOUBLES = ctypes.POINTER(ctypes.c_double)
 _NO_ROOT = np.empty((0, 0))
@@ -28,12 +29,22 @@ class Target:
     def __init__(self, model: pm.Model, weights: np.ndarray | None = None) -> None:
         self.model, self.values = model, Values(weights)
         point = model.initial_point(random_seed=0)
-        self.parameters = model.value_vars
+        self.parameters = [variable.type(variable.name) for variable in model.value_vars]
         self.shapes = [point[parameter.name].shape for parameter in self.parameters]
+        named = {parameter.name: parameter for parameter in self.parameters}
+        for variable in model.observed_RVs:
+            if isinstance(variable.owner.op, ObservedRV):
+                named |= variable.owner.op.source.likelihood.straightened(named, point)
+        self._value_variables = {variable: named[variable.name] for variable in model.value_vars}
         self.start = np.concatenate([point[p.name].ravel() for p in self.parameters], dtype=float)
         self.size = len(self.start)
 
-        data, [logp], self._arrays = self._open([model.logp()])
+        owners = [*model.basic_RVs, *model.potentials]
+        terms = self.of_parameters(model.logp(owners, sum=False))
+        self.terms = {owner.name: term for owner, term in zip(owners, terms, strict=True)}
+        """Each variable's or potential's log-densities, as a graph of `parameters`."""
+        data, [logp], self._arrays = self._open([pt.sum(list(map(total_of, terms)))])
+        self.data_size = sum(array.size for array in self._arrays)
         for variable in ancestors([logp]):
             if variable.owner is not None and isinstance(variable.owner.op, CompiledOp):
                 variable.owner.op.kernel.link()
@@ -52,13 +63,18 @@ class Target:
             return -np.inf, np.zeros(self.size)
         return float(logp[0]), gradient
 
+    def of_parameters(self, outputs: Sequence[Any]) -> list[Any]:
+        """Graphs of the model's value variables, as graphs of `parameters`."""
+        outputs = [pt.as_tensor(output, allow_xtensor_conversion=True) for output in outputs]
+        return graph_replace(outputs, self._value_variables, strict=False)
+
     def table(self, centre: np.ndarray, root: np.ndarray | None) -> np.ndarray:
         """What makes `function` a function of `z`, where the point is `centre + root @ z`."""
         root = _NO_ROOT if root is None else root
         return native.address_table(centre, root, self.shapes, self._arrays)
 
     def evaluate(self, outputs: Sequence[Any], points: np.ndarray) -> list[np.ndarray]:
-        """Graphs of the model's value variables at each row of `points`.
+        """Graphs of `parameters` at each row of `points`.
 
         NumPy takes many points at once, which beats compiling a function of one.
         """
@@ -85,16 +101,8 @@ class Target:
 
     def _open(self, outputs: Sequence[Any]) -> tuple[list[Any], list[Any], list[np.ndarray]]:
         """Make a graph's data its inputs. Gives those inputs, the graph, and their arrays."""
-        outputs = [pt.as_tensor(output, allow_xtensor_conversion=True) for output in outputs]
-        stored = stored_inputs(outputs)
-        data = [variable.type() for variable in stored]
-        if stored:
-            outputs = graph_replace(outputs, dict(zip(stored, data, strict=True)))
-        return (
-            data,
-            list(outputs),
-            [np.asarray(array, order="C") for array in self.values.of(stored)],
-        )
+        stored, data, outputs = opened(outputs)
+        return data, outputs, [np.asarray(array, order="C") for array in self.values.of(stored)]
 
     def _compile(self, data: list[Any], logp: Any) -> Any:
         logp = rewrite_pregrad(logp)

@@ -75,5 +75,22 @@ def _inverse_root(curvature: np.ndarray) -> tuple[np.ndarray, bool]:
 
 def _is_roughly_normal(density: Density, at: Whitening) -> bool:
     probes = np.random.default_rng(0).standard_normal((15, len(at.mode)))
-    drops = density(at.mode)[0] - np.array([density(at.mode + at.root @ z)[0] for z in probes])
-    return bool(0.3 < np.median(drops / (0.5 * np.square(probes).sum(axis=1))) < 4)
+    drops, expected = _drops(density, at, probes)
+    return bool(0.3 < np.median(drops / expected) < 4)
+
+
+def is_nearly_normal(density: Density, at: Whitening) -> bool:
+    """Whether the log-density is close to the normal's, in the bulk and far out on every axis."""
+    size = len(at.mode)
+    with np.errstate(all="ignore"):
+        bulk = np.subtract(*_drops(density, at, np.random.default_rng(0).normal(size=(30, size))))
+        if not bulk.std() < 0.35:
+            return False
+        tails = np.subtract(*_drops(density, at, 4 * np.vstack([np.eye(size), -np.eye(size)])))
+    return bool(np.abs(tails).max() < 1)
+
+
+def _drops(density: Density, at: Whitening, probes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How far the log-density falls from the mode, and how far a normal's would."""
+    heights = np.array([density(at.mode + at.root @ z)[0] for z in probes])
+    return density(at.mode)[0] - heights, 0.5 * np.square(probes).sum(axis=1)

@@ -95,11 +95,11 @@ def _labelled_footer(frame: pd.DataFrame, values: np.ndarray) -> int | None:
 
 def _is_labelled(frame: pd.DataFrame, row: int) -> bool:
     """Whether this row alone has a label such as "Total". Many rows may be "average"."""
-    for labels in (frame.index.to_flat_index().to_series(), *(x for _, x in frame.items())):
-        label = labels.iloc[row]
-        is_summary = isinstance(label, str) and _SUMMARY.fullmatch(frames.fold(label))
-        if is_summary and (labels.astype(str) == label).sum() == 1:
-            return True
+    for at, label in enumerate([*frame.iloc[row], frame.index[row]]):
+        if isinstance(label, str) and _SUMMARY.fullmatch(frames.fold(label)):
+            labels = frame.iloc[:, at] if at < frame.shape[1] else frame.index
+            if (labels.astype(str) == label).sum() == 1:
+                return True
     return False
 
 

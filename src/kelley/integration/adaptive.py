@@ -1,9 +1,9 @@
 """The fused kernel: a normal latent times item curves times an outcome, integrated per person.
 
 The grid follows the parameters at every call, so it cannot go stale. A scan of every eighth node
-finds the blocks of eight that hold a person's mass, and only those are evaluated. Eight people share
-a vector, each with their own nodes. Where the error bound cannot be met the result is NaN, never an
-inaccurate number.
+finds the blocks of eight that hold a person's mass, and only those are evaluated. Eight people
+share a vector, each with their own nodes. Where the error bound cannot be met the result is NaN,
+never an inaccurate number.
 """
 
 import math
@@ -251,7 +251,7 @@ def _sum(
     tiles: np.ndarray,
     wanted: tuple,
 ) -> bool:
-    """Write the results, and leave posterior weights in `tiles`, with `windows` on those that count.
+    """Write the results. Leave posterior weights in `tiles`, and `windows` on those that count.
 
     False if some group must go round again, with finer nodes.
     """

@@ -92,6 +92,15 @@ def stored_inputs(outputs: Sequence[TensorVariable]) -> list[TensorVariable]:
     return [v for v in stored if isinstance(v, SharedVariable) or _is_view(v)]
 
 
+def opened(outputs: Sequence[TensorVariable]) -> tuple[list[Any], list[Any], list[Any]]:
+    """A graph's stored arrays, an input in place of each, and the graph on those inputs."""
+    stored = stored_inputs(outputs)
+    inputs = [variable.type() for variable in stored]
+    if stored:
+        outputs = graph_replace(list(outputs), dict(zip(stored, inputs, strict=True)))
+    return stored, inputs, list(outputs)
+
+
 class Values:
     """The arrays behind data variables, as they are or under other row weights."""
 
@@ -107,9 +116,7 @@ class Values:
     def _compute(self, variables: list[TensorVariable]) -> list[np.ndarray]:
         if not variables:
             return []
-        sources = stored_inputs(variables)
-        inputs = [source.type() for source in sources]
-        outputs = graph_replace(variables, dict(zip(sources, inputs, strict=True)))
+        sources, inputs, outputs = opened(variables)
         function = pytensor.function(inputs, outputs, mode=INTERPRETED, accept_inplace=True)
         return function(*map(self._stored, sources))
 

@@ -22,18 +22,26 @@ Layout = tuple[tuple[str, tuple[int | None, ...]], ...]
 
 
 def join(*arrays: np.ndarray) -> list[np.ndarray]:
-    """One vector of words: each array's first word, size and shape, then all their bytes."""
-    start, header = sum(2 + array.ndim for array in arrays), []
-    spans = []
+    """One vector of words: each array's first word, size and shape, then all their bytes.
+
+    Equal arrays, as two designs often are, share their bytes, and so their place in the cache.
+    """
+    end, header = sum(2 + array.ndim for array in arrays), []
+    placed: dict[int, np.ndarray] = {}
     for array in arrays:
-        header += [start, array.size, *array.shape]
-        spans.append(start)
-        start += math.ceil(array.nbytes / _WORD)
-    words = np.zeros(start, np.int64)
+        first = next((at for at, other in placed.items() if _are_equal(array, other)), end)
+        header += [first, array.size, *array.shape]
+        if first == end:
+            placed[first], end = array, end + math.ceil(array.nbytes / _WORD)
+    words = np.zeros(end, np.int64)
     words[: len(header)] = header
-    for first, array in zip(spans, arrays, strict=True):
+    for first, array in placed.items():
         words[first:].view(array.dtype)[: array.size].reshape(array.shape)[...] = array
     return [words]
+
+
+def _are_equal(first: np.ndarray, second: np.ndarray) -> bool:
+    return first.size > 0 and first.dtype == second.dtype and np.array_equal(first, second)
 
 
 class Split(Op):

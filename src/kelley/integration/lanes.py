@@ -115,6 +115,20 @@ def load_singles(_: Any, array: Any, start: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, start: Any) -> Any:
+    """Start fetching from memory. The position may lie past the array's end."""
+
+    def generate(context: Any, builder: Any, *call: Any) -> None:
+        address = builder.bitcast(_address(context, builder, *call), cgutils.voidptr_t)
+        arguments = [address, *map(ir.IntType(32), (0, 3, 1))]  # to read, keep, as data
+        kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, arguments)
+
+    return types.none(array, types.int64), generate
+
+
+@intrinsic
 def read(_: Any, array: Any, start: Any) -> Any:
     """As `load` from a vector, repeating its last element where it runs out."""
 

@@ -54,6 +54,14 @@ class Likelihood(ABC):
         """What must hold of the parameters, whatever support a user's prior has."""
         return []
 
+    def straightened(self, values: Tensors, point: Arrays) -> Tensors:
+        """Some of a model's value variables, from coordinates in which it is easier to sample.
+
+        `values` holds those coordinates under the variables' names, and `point` an example of each.
+        The map must be one to one and keep volumes, so it changes no posterior.
+        """
+        return {}
+
 
 def observe(
     likelihood: Likelihood,
@@ -171,13 +179,19 @@ class WithTotal(Op):
         return [cotangents[0], inputs[1].zeros_like()]
 
 
+def total_of(logp: TensorVariable) -> TensorVariable:
+    """A sum that cuts off the pointwise values, and the data behind them, if it can."""
+    return logp.owner.inputs[1] if _has_total(logp) else logp.sum()
+
+
+def _has_total(logp: TensorVariable) -> bool:
+    return logp.owner is not None and isinstance(logp.owner.op, WithTotal)
+
+
 @register_canonicalize
 @node_rewriter([Sum])
 def _sum_is_the_total(fgraph: Any, node: Apply) -> list[TensorVariable] | None:
-    source = node.inputs[0].owner
-    if source is not None and isinstance(source.op, WithTotal) and node.outputs[0].ndim == 0:
-        return [source.inputs[1]]
-    return None
+    return [total_of(node.inputs[0])] if _has_total(node.inputs[0]) and node.out.ndim == 0 else None
 
 
 @register_specialize("fast_compile")

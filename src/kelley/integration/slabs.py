@@ -1,7 +1,7 @@
 """People's item log-likelihoods at blocks of eight nodes, and their gradients.
 
-A slab holds one block for every packed row. Each is filled once, and everyone who needs it is served
-while it is in the processor's nearest cache. Results go in tiles of eight nodes by eight people.
+A slab holds one block for every packed row. Each is filled once, and everyone who needs it is
+served while it is in the nearest cache. Results go in tiles of eight nodes by eight people.
 
 Nodes are `origin + base * 2**level * (8 * block + lane)`. A key is a level and a block in one
 number, so that consecutive blocks have consecutive keys.

@@ -23,6 +23,7 @@ _REACH = math.sqrt(2 * _NEGLIGIBLE)
 _MOST_LOST = 1e-7
 _FLOOR = 1e-35
 _MOST_NODES = 2048
+_AHEAD = 1024
 _CHUNK = 4096
 _adaptive = integrate.linked
 
@@ -160,6 +161,7 @@ def integrate_stored(
         mass = first_moment = second_moment = residuals = moved_residuals = zero
         place = windows[block + 2] - WIDTH * stored_first
         for node in range(first, end):
+            lanes.prefetch(values, place + WIDTH * node + _AHEAD)
             weight = normal * lanes.load_singles(values, place + WIDTH * node)
             if is_binary:
                 theta = origin + node * step

@@ -152,6 +152,24 @@ class Items(Measure):
         targets = (items + rng.random((len(latent), len(items))))[:, np.repeat(items, counts + 1)]
         return np.minimum(np.add.reduceat(running < targets, first_cell, axis=1, dtype=int), counts)
 
+    def straightened(
+        self, variables: Mapping[str, str], values: Parameters, point: Parameters
+    ) -> dict[str, TensorVariable]:
+        """3PL items by the logits of the share who fail, and of the share of passes that are luck.
+
+        Data fix the first far better than difficulty or guessing, which halves a sampler's
+        steps. The map is two shears, so it keeps volumes.
+        """
+        _, guesses, is_difficulty, _ = self._estimated
+        names = f"{variables.get('guessing')}_logodds__", f"{variables.get('difficulty')}_logit"
+        shapes = [np.shape(point.get(name)) for name in names]
+        if shapes != [(guesses.sum(),), (is_difficulty.sum(),)]:
+            return {}
+        at = shared(np.flatnonzero(guesses[self._owners][is_difficulty]))
+        lucky, failing = (values[name] for name in names)
+        unable = failing[at].inc(pt.softplus(lucky))
+        return dict(zip(names, (lucky - pt.softplus(unable[at]), unable), strict=True))
+
     @cached_property
     def first_step(self) -> np.ndarray:
         return np.cumsum([0, *(len(codes) - 1 for codes in self.table.codes)])

@@ -13,11 +13,12 @@ from arviz_base import rcParams
 from kelley.classical.estimates import interval_probability
 from kelley.inputs import formulas, frames
 from kelley.inputs.labels import decode_index, decode_label
+from kelley.inputs.limits import refuse_many_draws
 from kelley.inputs.panels import STORED, Panel, read_panel
 from kelley.results.count_estimators import estimator_tables
 from kelley.results.count_posterior import Population, Proportions, Rates
 from kelley.results.fit import Fit
-from kelley.results.summaries import THIN, interval, refuse_oversize
+from kelley.results.summaries import THIN, interval
 
 _CELLS_AT_ONCE, _CELLS_IN_ALL = 4_000_000, 20_000_000
 
@@ -96,7 +97,7 @@ class CountFit(Fit):
 
     def predict(self, new_data: Any, rng: np.random.Generator) -> xr.DataArray:
         frame, columns = frames.read_frame(new_data), dict(self.columns)
-        refuse_oversize(self.size, len(frame), THIN)
+        refuse_many_draws(self.size, len(frame), THIN)
         has_counts = set(self.record["outcome_columns"]) <= set(map(str, frame.columns))
         if columns["unit"] is not None or not has_counts:
             columns["outcome"] = None

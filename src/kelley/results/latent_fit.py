@@ -14,6 +14,7 @@ from kelley.builders.latent_likelihood import Latent, LatentLikelihood
 from kelley.inputs import formulas, frames
 from kelley.inputs.items import ItemTable
 from kelley.inputs.labels import decode_index
+from kelley.inputs.limits import refuse_many_draws
 from kelley.inputs.record import UNIT_OF_ROW
 from kelley.measurement.items import Items
 from kelley.measurement.measure import Measure
@@ -22,7 +23,7 @@ from kelley.measurement.score import Score
 from kelley.results.fit import Fit
 from kelley.results.latent_estimators import estimator_tables
 from kelley.results.latent_posterior import People
-from kelley.results.summaries import THIN, interval, refuse_oversize
+from kelley.results.summaries import THIN, interval
 
 _CHUNK = 16_384
 
@@ -162,7 +163,7 @@ class LatentFit(Fit):
         _, people = self._new_people(new_data, with_outcome=False)
         likelihood, columns = people.likelihood, self.labels("column")
         columns = columns if likelihood.family is None else columns[-1:]
-        refuse_oversize(self.size, len(people) * len(columns), THIN)
+        refuse_many_draws(self.size, len(people) * len(columns), THIN)
         result = np.empty((self.size, len(people), len(columns)))
         for at in range(self.size):
             parameters = self.parameters(at)

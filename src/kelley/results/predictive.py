@@ -7,9 +7,10 @@ import numpy as np
 import xarray as xr
 
 from kelley.classical.arguments import one_of
+from kelley.inputs.limits import refuse_many_draws
 from kelley.integration.observed import OBSERVED
 from kelley.results.fit import read_fit
-from kelley.results.summaries import THIN, refuse_oversize
+from kelley.results.summaries import THIN
 
 
 def log_likelihood(
@@ -27,7 +28,7 @@ def log_likelihood(
             "Leave-one-out does not hold for a survey fit, whose draws are weighted and rescaled. "
             "Compare models fitted without `survey=`, then refit the one that you choose with it."
         )
-    refuse_oversize(fit.size, len(fit.observed), THIN)
+    refuse_many_draws(fit.size, len(fit.observed), THIN)
     result = idata.copy()
     result["log_likelihood"] = xr.DataTree(fit.log_likelihood(of).to_dataset(name=OBSERVED))
     return result

@@ -11,9 +11,10 @@ import xarray as xr
 from kelley.builders.prepost_likelihood import PrePostLikelihood
 from kelley.classical.estimates import regress, wald_rows
 from kelley.inputs import formulas, frames
+from kelley.inputs.limits import refuse_many_draws
 from kelley.inputs.record import UNIT_OF_ROW
 from kelley.results.fit import Fit
-from kelley.results.summaries import THIN, model_rows, refuse_oversize
+from kelley.results.summaries import THIN, model_rows
 
 _LIKELIHOOD = PrePostLikelihood()
 
@@ -67,7 +68,7 @@ class PrePostFit(Fit):
 
     def predict(self, new_data: Any, rng: np.random.Generator) -> xr.DataArray:
         frame = frames.read_frame(new_data, keep_empty=self.record["treatment"] is None)
-        refuse_oversize(self.size, len(frame), THIN)
+        refuse_many_draws(self.size, len(frame), THIN)
         pre_name, post_name = self.labels("column")
         may_be_blank = self.record["assignment"] != "pretest"
         pre = frames.numbers(frame, frames.column_key(frame, pre_name), allow_missing=may_be_blank)

@@ -11,10 +11,11 @@ import xarray as xr
 from kelley.builders.applicant_moments import geometry, log_tilt, unpack
 from kelley.builders.selection_likelihood import draw_outcome, outcome_logp
 from kelley.inputs import formulas, frames
+from kelley.inputs.limits import refuse_many_draws
 from kelley.inputs.record import UNIT_OF_ROW
 from kelley.results.fit import Fit
 from kelley.results.selection_estimators import estimator_tables
-from kelley.results.summaries import THIN, refuse_oversize
+from kelley.results.summaries import THIN
 
 
 class SelectionFit(Fit):
@@ -99,7 +100,7 @@ class SelectionFit(Fit):
 
     def predict(self, new_data: Any, rng: np.random.Generator) -> xr.DataArray:
         frame = frames.read_frame(new_data)
-        refuse_oversize(self.size, len(frame), THIN)
+        refuse_many_draws(self.size, len(frame), THIN)
         recipe = self.record["recipes"]["design"]
         design = formulas.rebuild_design(recipe, frame, context=self.context)
         slopes, unknown = self.draws("coef"), np.zeros(self.size)

@@ -9,8 +9,6 @@ from arviz_stats.base import array_stats
 
 from kelley.classical.estimates import COLUMNS, interval_probability
 
-MOST_RESULT_CELLS = 500_000_000
-
 
 def interval(draws: np.ndarray) -> np.ndarray:
     """The lower and upper ends, from draws along the first axis."""
@@ -28,14 +26,6 @@ def model_rows(quantities: Sequence[str], draws: np.ndarray) -> pd.DataFrame:
     draws = draws.reshape(len(draws), len(quantities))
     values = "model", list(quantities), draws.mean(axis=0), draws.std(axis=0), *interval(draws)
     return pd.DataFrame(dict(zip(COLUMNS, values, strict=True)))
-
-
-def refuse_oversize(draws: int, cells: int, remedy: str) -> None:
-    if draws * cells > MOST_RESULT_CELLS:
-        raise ValueError(
-            f"{draws:,} draws of {cells:,} values is over the limit of {MOST_RESULT_CELLS:,} "
-            f"numbers. {remedy}"
-        )
 
 
 THIN = "Thin the fit first, as in `idata.sel(draw=slice(None, None, 10))`."

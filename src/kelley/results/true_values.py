@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from kelley.inputs.limits import refuse_many_draws
 from kelley.results.fit import read_fit
-from kelley.results.summaries import refuse_oversize
 
 
 def true_values(
@@ -60,5 +60,5 @@ def plausible_values(
         raise ValueError(f"`n` must be a positive whole number, not {n!r}.")
     fit, rng = read_fit(idata, latent=latent), np.random.default_rng(seed)
     index, draws = fit.true_value_draws(name, rng.choice(fit.size, n, replace=n > fit.size), rng)
-    refuse_oversize(n, len(index), "Lower `n`.")
+    refuse_many_draws(n, len(index), "Lower `n`.")
     return pd.DataFrame({f"pv{at}": draw for at, draw in enumerate(draws, 1)}, index=index)
