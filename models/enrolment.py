@@ -49,15 +49,10 @@ def build() -> pm.Model:
 
 
 def main() -> None:
-    table = kl.compare_estimators(kl.fit(build(), seed=1)).set_index(["quantity", "estimator"])
-    columns = {
-        "focal": table.loc["focal", "estimate"],
-        "se": table.loc["focal", "se"],
-        "effect of one SD": table.loc["effect_per_sd[skill]", "estimate"],
-        "published focal": pd.Series(PUBLISHED),
-    }
-    print("Simulated data")
-    print(pd.concat(columns, axis=1).round(3).to_string(na_rep=""))
+    table = kl.compare_estimators(kl.fit(build(), seed=1))
+    focal = table.query("quantity == 'focal'").set_index("estimator")[["estimate", "se"]]
+    print("The focal coefficient, in simulated data")
+    print(focal.assign(published=pd.Series(PUBLISHED)).round(3).to_string(na_rep=""))
 
 
 if __name__ == "__main__":

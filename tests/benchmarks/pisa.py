@@ -8,8 +8,6 @@ the builder call to the returned result; peak memory includes the frame.
 """
 
 import argparse
-import resource
-import time
 import warnings
 
 import numpy as np
@@ -17,7 +15,7 @@ import pandas as pd
 from scipy.linalg import hadamard
 
 import kelley as kl
-from tests.benchmarks.ratios import in_fresh_process
+from tests.benchmarks.measuring import import_everything, in_fresh_process, timed
 
 EXTRA = [f"x{number}" for number in range(9)]
 FORMULA = f"log_wage ~ skill + focal + experience + urban + C(region) + {' + '.join(EXTRA)}"
@@ -38,21 +36,23 @@ def data(people):
 
 def measure(people, has_survey, draws):
     frame, table = data(people), kl.simulate.wage_items(200)
-    items, mese, fit = kl.Items(table.index, "3pl", parameters=table, scaling=1), kl.mese, kl.fit
+    items = kl.Items(table.index, "3pl", parameters=table, scaling=1)
+    import_everything()
     design = {"weights": "weight", "replicates": REPLICATES, "method": "fay", "fay": 0.5}
     if draws < 1000:
         warnings.simplefilter("ignore", kl.ConvergenceWarning)
-    wall, cpu = time.perf_counter(), time.process_time()
-    model = mese(FORMULA, frame, latent={"skill": items})
-    survey = kl.Survey(frame, **design) if has_survey else None
-    idata = fit(model, survey=survey, draws=draws, seed=1, progressbar=False)
+
+    def fit():
+        model = kl.mese(FORMULA, frame, latent={"skill": items})
+        survey = kl.Survey(frame, **design) if has_survey else None
+        return kl.fit(model, survey=survey, draws=draws, seed=1, progressbar=False)
+
+    idata, cost = timed(fit)
     slope = idata.posterior["coef"].sel(term="skill")
     return {
         "people": people,
         "survey": has_survey,
-        "wall s": time.perf_counter() - wall,
-        "CPU s": time.process_time() - cpu,
-        "peak MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+        **cost,
         "slope (true 0.2)": float(slope.mean()),
         "its SD": float(slope.std()),
     }

@@ -1,92 +1,100 @@
-"""Effective samples per second, side by side with hand-written PyMC.
+"""Effective samples per second, side by side with hand-written PyMC and other peers.
 
-    uv run python -m tests.benchmarks.ratios [workload ...]
+    uv run python -m tests.benchmarks.ratios [workload ...] [--sides fit hand-written cmdstan jags]
 
 Each side runs in a fresh process, after a short run that warms the compile cache. The clock goes
 from the builder call to the returned result, with four chains of 1,000 draws on every core.
+CmdStan (found through `CMDSTAN`) and JAGS run the workloads that have a program for them.
 """
 
 import argparse
 import importlib
-import logging
-import multiprocessing
 import os
 import pkgutil
-import resource
-import time
-from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pandas as pd
 
-from tests.benchmarks import workloads
+import kelley as kl
+from tests.benchmarks import peers, workloads
+from tests.benchmarks.measuring import import_everything, in_fresh_process, timed
 
 SIDES = ("fit", "pm.sample", "hand-written")
+PEERS = {"cmdstan": ("STAN", peers.cmdstan), "jags": ("JAGS", peers.jags)}
+# In posterior SDs, beyond three Monte Carlo errors. The sides' priors are weak but not the same.
+MOST_GAP = 0.2
 
 
-def measure(name, side, draws):
-    import arviz as az
+def load(name):
+    return importlib.import_module(f"{workloads.__name__}.{name}")
+
+
+def sample(workload, side, data, draws=1000):
     import pymc as pm
 
-    import kelley as kl
-
-    logging.getLogger("pymc").setLevel(logging.ERROR)
-    workload = importlib.import_module(f"{workloads.__name__}.{name}")
-    data, fit = workload.data(), kl.fit
     options = {"draws": draws, "chains": 4, "cores": os.cpu_count(), "progressbar": False}
     if draws < 100:
         options |= {"tune": 5, "chains": 1}
-    wall, cpu = time.perf_counter(), time.process_time()
     if side == "fit":
-        idata = fit(workload.kelley_model(data), seed=1, **options)
-    elif side == "pm.sample":
-        idata = pm.sample(model=workload.kelley_model(data), random_seed=1, **options)
-    else:
-        # Keeping no per-person draws is to the baseline's advantage.
-        model = workload.hand_written(data)
-        idata = pm.sample(model=model, random_seed=1, var_names=workload.MEASURED, **options)
-    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-    if draws < 100:
-        return None
+        return kl.fit(workload.kelley_model(data), seed=1, **options)
+    if side == "pm.sample":
+        return pm.sample(model=workload.kelley_model(data), random_seed=1, **options)
+    # Keeping no per-person draws is to the baseline's advantage.
+    model = workload.hand_written(data)
+    return pm.sample(model=model, random_seed=1, var_names=workload.MEASURED, **options)
+
+
+def summarise(workload, idata):
+    import arviz as az
+
     table = az.summary(idata, var_names=workload.MEASURED, round_to="none")
-    return {
-        "wall s": wall,
-        "CPU s": cpu,
-        "peak MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
-        "ESS": table["ess_bulk"].min(),
-        "divergences": int(idata.sample_stats["diverging"].sum()),
-        "means": table["mean"].to_numpy(),
-        "sds": table["sd"].to_numpy(),
-    }
+    return {"ESS": table["ess_bulk"].min(), "table": table}
 
 
-def in_fresh_process(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+def measure(name, side, draws):
+    import_everything()
+    workload = load(name)
+    if side in PEERS:
+        idata, cost = PEERS[side][1](workload, draws)
+    else:
+        idata, cost = timed(sample, workload, side, workload.data(), draws)
+    return None if draws < 100 else cost | summarise(workload, idata)
+
+
+def agreement(ours, theirs):
+    """The largest gap between two summaries' means, in SDs, and whether they agree."""
+    mean, error = (
+        np.array([x[column] for x in (ours, theirs)]) for column in ("mean", "mcse_mean")
+    )
+    gaps, sds = np.abs(mean[0] - mean[1]), theirs["sd"].to_numpy()
+    agrees = (gaps < MOST_GAP * sds + 3 * np.hypot(*error)).all()
+    return {"largest gap (SDs)": (gaps / sds).max(), "agrees": agrees}
 
 
 def compare(name, sides):
     runs = {}
     for side in sides:
-        in_fresh_process(measure, name, side, 2)
+        if side in PEERS and not hasattr(load(name), PEERS[side][0]):
+            continue
+        if side not in PEERS:
+            in_fresh_process(measure, name, side, 2)
         runs[side] = in_fresh_process(measure, name, side, 1000)
-    table, baseline = pd.DataFrame(runs.values(), runs), runs[sides[-1]]
-    for clock in ("wall", "CPU"):
-        speed = table["ESS"] / table[f"{clock} s"]
-        table[f"{clock} ratio"] = speed / speed.iloc[-1]
-    table["largest gap (SDs)"] = [
-        np.abs((run["means"] - baseline["means"]) / baseline["sds"]).max() for run in runs.values()
-    ]
-    return table.drop(columns=["means", "sds"])
+    baseline = runs.get("hand-written") or next(iter(runs.values()))
+    for run in runs.values():
+        run |= agreement(run["table"], baseline["table"])
+        for clock in ("wall", "CPU"):
+            speed, theirs = (x["ESS"] / x[f"{clock} s"] for x in (run, baseline))
+            run[f"{clock} ratio"] = speed / theirs if run["agrees"] else np.nan
+    return pd.DataFrame(runs.values(), runs).drop(columns="table")
 
 
 def main():
     names = [module.name for module in pkgutil.iter_modules(workloads.__path__)]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", choices=names)
-    parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES)
+    parser.add_argument("--sides", nargs="+", choices=[*SIDES, *PEERS], default=SIDES)
     arguments = parser.parse_args()
-    for name in arguments.workloads or names:
+    for name in arguments.workloads or [name for name in names if not name.startswith("real_")]:
         print(f"\n{name}\n{compare(name, arguments.sides).round(2).to_string()}", flush=True)
 
 

@@ -8,12 +8,15 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+import xarray as xr
 from pytensor.graph.op import Op
+from scipy import stats
 
 import kelley as kl
+from kelley.fitting.attempts import went_well
 from kelley.fitting.fingerprint import fingerprint
 from kelley.fitting.target import Target
-from kelley.fitting.whitening import whiten
+from kelley.fitting.whitening import Whitening, is_nearly_normal, whiten
 from tests.contract_cases import CASES
 from tests.graphs import jittered, total_and_gradient
 
@@ -50,6 +53,57 @@ def test_a_narrow_ridge_is_sampled_in_a_few_steps():
     assert idata.sample_stats["n_steps"].mean() < 5
     assert idata.posterior["first"].mean() == pytest.approx(2e4, abs=80)
     assert idata.posterior["first"].std() == pytest.approx(1e3, rel=0.06)
+
+
+def gamma(shape):
+    with pm.Model() as model:
+        pm.Gamma("rate", pm.Data("shape", np.full(3, shape)), 1.0)
+    return model
+
+
+@pytest.mark.parametrize(("shape", "takes_single_steps"), [(200.0, True), (3.0, False)])
+def test_single_steps_serve_a_nearly_normal_posterior_and_keep_its_tails(shape, takes_single_steps):
+    idata = fit(gamma(shape), draws=10_000)
+    assert (idata.sample_stats["n_steps"] == 1).all() == takes_single_steps
+    assert not idata.sample_stats["maxdepth_reached"].any()
+    levels = np.array([0.002, 0.025, 0.5, 0.975, 0.998])
+    below = idata.posterior["rate"].to_numpy().reshape(-1, 1) < stats.gamma.ppf(levels, shape)
+    errors = np.sqrt(levels * (1 - levels) / (len(below) / 3))
+    assert (np.abs(below.mean(axis=0) - levels) < 4 * errors).all()
+
+
+def test_a_heavy_tail_behind_a_normal_bulk_is_not_taken_for_normal():
+    def density(point):
+        heights = np.log([0.99, 0.01 / 5]) - 0.5 * (point[0] / np.array([1, 5])) ** 2
+        return np.logaddexp(*heights) - 0.5 * point[1] ** 2, None
+
+    standard = Whitening(np.zeros(2), np.eye(2))
+    assert is_nearly_normal(lambda point: (-0.5 * point @ point, None), standard)
+    assert not is_nearly_normal(density, standard)
+
+
+@pytest.mark.parametrize(
+    ("stay", "step", "is_good"), [(15, 1.8, True), (16, 1.8, False), (1, 1.2, False)]
+)
+def test_single_steps_that_stick_or_shrink_are_not_kept(stay, step, is_good):
+    logp = np.arange(200.0).reshape(2, 100)
+    logp[1, -stay:] = 0
+    arrays = {"logp": logp, "step_size": np.full((2, 100), step), "diverging": logp < 0}
+    statistics = xr.Dataset({name: (("chain", "draw"), x) for name, x in arrays.items()})
+    assert went_well({"single_steps": True}, statistics) == is_good
+
+
+def test_straightened_items_keep_the_density_and_volumes():
+    model = CASES["mese"].build(CASES["mese"].data())
+    target = Target(model)
+    point = target.start + np.random.default_rng(0).normal(0, 0.4, target.size)
+    points = point + 1e-6 * np.vstack([np.zeros(target.size), np.eye(target.size)])
+    values = target.evaluate(target.of_parameters(model.value_vars), points)
+    flat = np.hstack([value.reshape(len(points), -1) for value in values])
+    assert np.abs(flat[0] - point).max() > 0.1
+    assert np.linalg.det((flat[1:] - flat[0]) / 1e-6) == pytest.approx(1, abs=1e-5)
+    own = {variable.name: x[0] for variable, x in zip(model.value_vars, values, strict=True)}
+    assert target(point)[0] == pytest.approx(total_and_gradient(model, own, model.logp())[0])
 
 
 def test_the_seed_alone_decides_the_draws():

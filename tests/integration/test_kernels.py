@@ -116,6 +116,22 @@ def test_packed_rows_give_the_same_integrals(family):
     problem.check(people=[0, 1, 1500, 2999, 3000])
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+def test_batches_of_people_add_up_to_the_whole(family):
+    problem = random_problem(5, 6, 7001, 3.0, 1.0, 0.0, family)
+    problem.check(people=[0, 2335, 2336, 4671, 4672, 7000])
+    parts = []
+    for rows in np.array_split(np.arange(7001), 7):
+        means, variances, *outcome = (moment[rows] for moment in problem.moments)
+        given = means, variances**0.5, family, problem.outcomes[rows], *outcome
+        part = Problem(problem.items, problem.responses[rows], *given)
+        part.weights = problem.weights[rows]
+        parts.append(part.adaptive())
+    for at in (0, 6, 7, 8):
+        expected = sum(part[at] for part in parts)
+        np.testing.assert_allclose(problem.adaptive()[at], expected, rtol=1e-6, atol=1e-3)
+
+
 @settings(max_examples=20)
 @given(seed=st.integers(0, 10**6), family=st.sampled_from(FAMILIES), log_sd=st.floats(-2, 0.7))
 def test_gradients_match_finite_differences(seed, family, log_sd):
@@ -148,7 +164,7 @@ def test_people_far_from_their_prior_and_the_items():
     Problem(items, responses, np.repeat([-4.0, 4.0, 30.0], 3), np.repeat([1, 0.3, 2], 3)).check()
 
 
-def test_narrow_and_wide_people_together_overflow_the_table_cache_correctly():
+def test_narrow_and_wide_people_share_a_vector():
     problem = random_problem(2, 6, 200, 2.0, 1.0, 0.0, None)
     problem.moments[1][::2] = 1e-6
     problem.check(people=range(0, 200, 25))

@@ -55,12 +55,15 @@ def geometry(matrix: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
 
 
 def log_tilt(whitened: Any, tilt: Any, shift: Any, xp: Any) -> Any:
-    """Each row's log-likelihood, relative to the sample's own distribution."""
-    return ((whitened @ tilt) * whitened).sum(axis=1) - tilt_cost(tilt, shift, xp)
+    """Each row's log-likelihood, relative to the sample's own. Leading axes are kept."""
+    quadratic = ((tilt @ whitened.T) * whitened.T).sum(axis=-2)
+    return quadratic - tilt_cost(tilt, shift, xp)[..., None]
 
 
 def tilt_cost(tilt: Any, shift: Any, xp: Any) -> Any:
-    return xp.diagonal(tilt).sum() + 0.5 * (shift**2).sum()
+    return xp.diagonal(tilt, 0, tilt.ndim - 2, tilt.ndim - 1).sum(axis=-1) + 0.5 * (shift**2).sum(
+        axis=-1
+    )
 
 
 def moments_from_rows(matrix: np.ndarray, weights: TensorVariable) -> dict[str, TensorVariable]:

@@ -16,6 +16,7 @@ from kelley.integration import counts as kernels
 from kelley.integration.ahead import ahead
 from kelley.integration.compiled import log_likelihood
 from kelley.integration.count_rows import first_of, stable_units, tally
+from kelley.integration.normal import masked
 from kelley.integration.observed import Arrays, Likelihood, Tensors
 from kelley.integration.quadrature import integrate
 from kelley.integration.rows import Rows
@@ -44,8 +45,8 @@ def draw_counts(rng: np.random.Generator, expected: np.ndarray, parameters: Arra
 
 def filled(value: TensorVariable, size: TensorVariable) -> tuple[TensorVariable, TensorVariable]:
     """Counts and sizes, with zeros in the blank cells."""
-    blank = pt.isnan(value)
-    return pt.where(blank, 0.0, value), pt.where(blank, 0.0, size)
+    counts, seen = masked(value, pt)
+    return counts, seen * size
 
 
 @dataclass(frozen=True)
@@ -184,7 +185,7 @@ def _reduce(
     first, codes = first_of(*covariates)
     seen = ~np.isnan(value)
     counts, exposure, pattern = (np.where(seen, x, 0) for x in (value, size[cells], codes[cells]))
-    constant = weights @ (special.xlogy(counts, exposure) - special.gammaln(counts + 1)).sum(axis=1)
+    constant = weights @ poisson_constant(counts, exposure)
     events = np.bincount(pattern.ravel(), (weights[:, None] * counts).ravel(), len(first))
     return [constant, events, *(x[first] for x in covariates)], counts, exposure, pattern
 
@@ -219,6 +220,11 @@ def _reduce_binomial(
     signed = np.concatenate([weights, weights, -weights])
     events = np.bincount(base_of, signed * totals)[:-1]
     return [constant, np.concatenate([-design, design]), events, *tally(signed, base_of, totals)]
+
+
+def poisson_constant(counts: np.ndarray, exposure: np.ndarray) -> np.ndarray:
+    """The part of each unit's log-likelihood that is free of the parameters."""
+    return (special.xlogy(counts, exposure) - special.gammaln(counts + 1)).sum(axis=1)
 
 
 def log_ways(counts: np.ndarray, trials: np.ndarray) -> np.ndarray:

@@ -45,7 +45,6 @@ class CountModel:
         if not self.panel.seen.any():
             raise ValueError(f"{left!r} has no counts: every row is blank or has a size of 0.")
         refuse_large_data(self.panel.units, int(np.bincount(self.panel.unit_code).max()))
-        refuse_large_data(*self.design.matrix.shape)
         self.parameters: dict[str, TensorVariable] = {}
 
     def store(self) -> None:

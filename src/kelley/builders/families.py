@@ -13,7 +13,6 @@ from kelley.classical.estimates import regress
 from kelley.inputs import frames
 from kelley.integration.outcomes import BERNOULLI, NO_OUTCOME, POISSON
 
-FAMILIES = ("gaussian", "bernoulli", "poisson")
 KERNEL_CODES = {
     None: NO_OUTCOME,
     "gaussian": NO_OUTCOME,
@@ -22,16 +21,9 @@ KERNEL_CODES = {
 }
 
 
-def check_values(values: np.ndarray, family: str, frame: pd.DataFrame, name: str) -> None:
-    if family == "bernoulli":
-        frames.check_flags(values, frame, name)
-    elif family == "poisson":
-        frames.check_counts(values, frame, name)
-
-
 def check_outcome(values: np.ndarray, family: str, frame: pd.DataFrame, name: str) -> None:
-    """As `check_values`, and that there is something to explain."""
-    check_values(values, family, frame, name)
+    """That the values suit the family, and that there is something to explain."""
+    frames.check_family(values, family, frame, name)
     seen = values[~np.isnan(values)]
     if not len(seen):
         raise ValueError(f"The outcome {frames.show(name)} is blank in every row.")

@@ -12,6 +12,7 @@ from pytensor.tensor import TensorVariable
 from kelley.builders.count_likelihoods import COVARIATES, filled, log_rate
 from kelley.builders.count_model import CountModel
 from kelley.inputs import frames
+from kelley.inputs.rank import least_squares
 from kelley.integration import counts as kernels
 from kelley.integration.ahead import shared
 from kelley.integration.compiled import CompiledOp
@@ -137,11 +138,9 @@ def _within(matrix: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 def _explained_by(matrix: np.ndarray, target: np.ndarray, names: Sequence[str]) -> list[str]:
     """The columns of which `target` is an exact combination, if there are any."""
-    lengths = np.linalg.norm(matrix, axis=0)
-    scaled = matrix / np.where(lengths > 0, lengths, 1)
-    solution = np.linalg.lstsq(scaled, target)[0]
+    solution, residuals = least_squares(matrix, target)
     limit = 1e-7 * np.linalg.norm(target)
-    if np.linalg.norm(target - scaled @ solution) >= limit:
+    if np.linalg.norm(residuals) >= limit:
         return []
     return [name for name, part in zip(names, solution, strict=True) if abs(part) > limit]
 

@@ -21,7 +21,7 @@ from kelley.integration.adaptive import integrate
 from kelley.integration.ahead import Values, is_data, shared
 from kelley.integration.compiled import log_likelihood
 from kelley.integration.curves import Test
-from kelley.integration.normal import Normal
+from kelley.integration.normal import Normal, linear, masked
 from kelley.integration.observed import Arrays, Likelihood, Tensors
 from kelley.integration.outcomes import POISSON
 from kelley.integration.packing import pack
@@ -132,23 +132,25 @@ class LatentLikelihood(Likelihood):
                 parameters[name] if is_sampled else rng.normal(normal.means[name], spread, people)
             )
             normal = normal.given(name, values[name])
-        return self.draw_given(rng, values, data, parameters)
-
-    def draw_given(
-        self, rng: np.random.Generator, values: Arrays, data: Arrays, parameters: Arrays
-    ) -> np.ndarray:
-        """New measures and outcomes for people whose latents have these `values`."""
-        columns = []
-        for latent in self.latents:
-            value, measure = values[latent.name], latent.measure
-            if isinstance(measure, Score):
-                readings = measure.readings(latent.own(parameters), data.get(f"{latent.name}_se"))
-                columns += [rng.normal(a + b * value, error_sd) for a, b, error_sd in readings]
-            else:
-                columns.append(measure.draw(rng, value[:, None], latent.own(parameters)))
+        columns = [self.draw_measure(rng, x, values, data, parameters) for x in self.latents]
         if self.family is not None:
             columns.append(self.draw_outcome(rng, values, data, parameters))
         return np.column_stack(columns)
+
+    def draw_measure(
+        self,
+        rng: np.random.Generator,
+        latent: Latent,
+        values: Arrays,
+        data: Arrays,
+        parameters: Arrays,
+    ) -> np.ndarray:
+        """One latent's columns anew, for people whose latents have these `values`."""
+        value, measure, own = values[latent.name], latent.measure, latent.own(parameters)
+        if not isinstance(measure, Score):
+            return measure.draw(rng, value[:, None], own)
+        readings = measure.readings(own, data.get(f"{latent.name}_se"))
+        return np.stack([rng.normal(a + b * value, sd) for a, b, sd in readings], axis=-1)
 
     def draw_outcome(
         self, rng: np.random.Generator, values: Arrays, data: Arrays, parameters: Arrays
@@ -187,7 +189,7 @@ class LatentLikelihood(Likelihood):
             coef = (
                 parameters["coef"] if self.family is None else parameters["conditioning_coef"][at]
             )
-            means[name] = data["conditioning"] @ coef
+            means[name] = linear(data["conditioning"], coef)
             covariances[frozenset([name])] = parameters["latent_sd"][at] ** 2
         for at, (first, second) in enumerate(combinations(range(len(names)), 2)):
             sds = parameters["latent_sd"][first] * parameters["latent_sd"][second]
@@ -207,7 +209,7 @@ class LatentLikelihood(Likelihood):
         index, offset, slopes = shared if xp is pt else np.asarray, 0.0, {}
         for factors, name, at in self._blocks():
             coef = parameters["coef"]
-            term = data[name] @ coef[index(at)] if name else coef[index(at[0])]
+            term = linear(data[name], coef[index(at)]) if name else coef[index(at[0])]
             if len(factors) == 1 and factors[0] in self._names - values.keys():
                 slopes[factors[0]] = term
             else:
@@ -225,10 +227,8 @@ class LatentLikelihood(Likelihood):
         """Do everything that has a closed form. Columns known to be `complete` need no mask."""
 
         def column(at: int) -> tuple[Any, Any]:
-            if complete is not None and complete[at]:
-                return value[:, at], 1.0
-            is_blank = xp.isnan(value[:, at])
-            return xp.where(is_blank, 0.0, value[:, at]), 1.0 - is_blank.astype("float64")
+            is_complete = complete is not None and complete[at]
+            return (value[:, at], 1.0) if is_complete else masked(value[:, at], xp)
 
         sampled = {name: parameters[name] for name in self.sampled}
         normal, logp, integrated = self.prior(data, parameters), 0.0, None
@@ -276,7 +276,7 @@ class LatentLikelihood(Likelihood):
     ) -> quadrature.Quadrature:
         """The integral in plain PyTensor."""
         latent = integrand.latent
-        mean, variance, offset, slope = (x[:, None] for x in per_person(integrand, value, pt))
+        mean, variance, offset, slope = (x[:, None] for x in _per_person(integrand, value))
 
         def log_integrand(theta: TensorVariable) -> TensorVariable:
             height = -0.5 * ((theta - mean) ** 2 / variance + pt.log(2 * math.pi * variance))
@@ -323,7 +323,7 @@ class LatentLikelihood(Likelihood):
         packed = pack(responses, first_step)
         options = np.array([family, not is_fixed])
         data = list(map(shared, (first_step, is_partial, *packed, outcomes, options)))
-        moments = per_person(integrand, rows.value, pt)
+        moments = _per_person(integrand, rows.value)
         if is_fixed and integrand.latent is not None and family != POISSON:
             slopes, steps, guessing = Values().of(curves)
             table = tabulate(responses, (slopes, steps, guessing, first_step, is_partial), packed)
@@ -363,8 +363,8 @@ def change_over_sd(
     return factors_value(factors, high, xp) - factors_value(factors, low, xp)
 
 
-def per_person(integrand: Integrand, value: Any, xp: Any) -> list[Any]:
-    zeros = xp.zeros(value.shape[0])
+def _per_person(integrand: Integrand, value: TensorVariable) -> list[TensorVariable]:
+    zeros = pt.zeros(value.shape[0])
     return [
         zeros + x for x in (integrand.mean, integrand.variance, integrand.offset, integrand.slope)
     ]

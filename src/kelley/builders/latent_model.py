@@ -138,7 +138,6 @@ class LatentModel:
 
         self.stored = {}
         for name, (design, dim) in designs.items():
-            refuse_large_data(*design.matrix.shape)
             pm.modelcontext(None).add_coord(dim, design.terms)
             self.stored[name] = pm.Data(name, design.matrix, dims=("row", dim))
         grouping = [column for design, _ in designs.values() for column in design.columns]

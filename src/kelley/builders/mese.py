@@ -87,7 +87,7 @@ def mese(
     >>> model.coords["term"]
     ('Intercept', 'skill', 'focal')
     """
-    one_of("family", family, families.FAMILIES)
+    one_of("family", family, frames.FAMILIES)
     measures = check_latents({} if latent is None else latent)
     left, right = formulas.split_formula(formula)
     frame, choices = frames.read_frame(data), Priors(priors)

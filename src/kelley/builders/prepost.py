@@ -21,7 +21,6 @@ from kelley.classical.arguments import one_of
 from kelley.inputs import formulas, frames
 from kelley.inputs.formulas import Design
 from kelley.inputs.labels import encode_index
-from kelley.inputs.limits import refuse_large_data
 from kelley.inputs.rank import dependencies
 from kelley.integration.ahead import shared
 from kelley.integration.observed import observe
@@ -122,7 +121,6 @@ def prepost(
         units, stored = Units.one_per_row(is_observed), {}
         designs = {"design": (design, "term"), "pre_design": (baseline, "pre_term")}
         for name, (built, dim) in designs.items():
-            refuse_large_data(*built.matrix.shape)
             model.add_coord(dim, built.terms)
             stored[name] = pm.Data(name, built.matrix, dims=("row", dim))
         parameters = _add_parameters(choices, design, baseline, score, post)

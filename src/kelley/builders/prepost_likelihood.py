@@ -7,7 +7,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from kelley.integration.normal import Normal
+from kelley.integration.normal import Normal, linear, masked
 from kelley.integration.observed import Arrays, Likelihood, Tensors
 from kelley.integration.rows import Rows, summarised
 
@@ -33,10 +33,10 @@ class PrePostLikelihood(Likelihood):
     def parts(self, value: Any, data: Named, parameters: Named, xp: Any) -> tuple[Any, Any]:
         """The log-likelihoods of the pretest, and of the posttest given it."""
         true, first = _given_pretest(value[:, 0], data, parameters, xp)
-        post, seen = _filled(value[:, 1], xp)
+        post, seen = masked(value[:, 1], xp)
         _, second = true.given_reading(
             {_TRUE: parameters["pre_slope"]},
-            post - data["design"] @ parameters["coef"],
+            post - linear(data["design"], parameters["coef"]),
             parameters["residual_sd"] ** 2,
             seen,
             xp,
@@ -45,7 +45,7 @@ class PrePostLikelihood(Likelihood):
 
     def draw(self, rng: np.random.Generator, data: Arrays, parameters: Arrays) -> np.ndarray:
         spread = np.hypot(parameters["pre_sd"], parameters.get("error_sd", 0.0))
-        pre = rng.normal(data["pre_design"] @ parameters["pre_coef"], spread)
+        pre = rng.normal(linear(data["pre_design"], parameters["pre_coef"]), spread)
         return np.column_stack([pre, self.draw_post(rng, pre, data, parameters)])
 
     def draw_post(
@@ -54,18 +54,13 @@ class PrePostLikelihood(Likelihood):
         true, _ = _given_pretest(pre, data, parameters, np)
         mean, variance, _ = true.project({_TRUE: parameters["pre_slope"]})
         spread = np.sqrt(np.maximum(variance, 0) + parameters["residual_sd"] ** 2)
-        return rng.normal(mean + data["design"] @ parameters["coef"], spread)
+        return rng.normal(mean + linear(data["design"], parameters["coef"]), spread)
 
 
 def _given_pretest(pre: Any, data: Named, parameters: Named, xp: Any) -> tuple[Normal, Any]:
     prior = Normal(
-        {_TRUE: data["pre_design"] @ parameters["pre_coef"]},
+        {_TRUE: linear(data["pre_design"], parameters["pre_coef"])},
         {frozenset([_TRUE]): parameters["pre_sd"] ** 2},
     )
-    score, seen = _filled(pre, xp)
+    score, seen = masked(pre, xp)
     return prior.given_reading({_TRUE: 1.0}, score, parameters.get("error_sd", 0.0) ** 2, seen, xp)
-
-
-def _filled(column: Any, xp: Any) -> tuple[Any, Any]:
-    is_blank = xp.isnan(column)
-    return xp.where(is_blank, 0.0, column), 1.0 - is_blank.astype("float64")

@@ -35,7 +35,6 @@ from kelley.inputs.applicants import (
     refuse_blank_predictors,
     refuse_unidentified,
 )
-from kelley.inputs.limits import refuse_large_data
 from kelley.integration.ahead import shared
 from kelley.integration.observed import observe
 
@@ -203,7 +202,6 @@ class _Columns:
                 f"{MOST_PREDICTORS}. Remove some of {frames.listing(design.columns)}, or merge "
                 "the levels of a categorical one."
             )
-        refuse_large_data(*matrix.shape)
         kept, entangled = find_basis(matrix, labels, str(selected_on))
         selector = None if selected_on is None else screening.measurements(frame, selected_on)
         if selector is not None:

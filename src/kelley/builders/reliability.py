@@ -12,6 +12,7 @@ from pytensor.tensor import TensorVariable
 from kelley.builders.latent_likelihood import Integrand, Latent
 from kelley.builders.priors import from_prior
 from kelley.inputs import frames
+from kelley.inputs.rank import least_squares
 from kelley.integration.ahead import shared
 from kelley.integration.compiled import CompiledOp
 from kelley.integration.curves import information
@@ -141,6 +142,4 @@ def refuse_conflicts(
 
 def _unexplained(values: np.ndarray, predictors: np.ndarray) -> float:
     """The mean squared residual of a regression."""
-    lengths = np.linalg.norm(predictors, axis=0)
-    scaled = predictors / np.where(lengths > 0, lengths, 1)
-    return float(np.mean((values - scaled @ np.linalg.lstsq(scaled, values, rcond=1e-14)[0]) ** 2))
+    return float(np.mean(least_squares(predictors, values)[1] ** 2))

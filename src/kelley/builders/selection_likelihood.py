@@ -13,6 +13,7 @@ from scipy import special
 
 from kelley.builders.applicant_moments import log_tilt, tilt_cost
 from kelley.integration.ahead import ahead
+from kelley.integration.normal import masked
 from kelley.integration.observed import Arrays, Likelihood, Tensors
 from kelley.integration.rows import Rows, distinct, summarised
 
@@ -44,9 +45,8 @@ class SelectionLikelihood(Likelihood):
     """Empty where the rows are not all the applicants."""
 
     def logp(self, value: TensorVariable, data: Tensors, parameters: Tensors) -> TensorVariable:
-        is_blank = pt.isnan(value[:, -1])
-        outcome = self._outcome(pt.where(is_blank, 0.0, value[:, -1]), data, parameters)
-        logp = pt.where(is_blank, 0.0, outcome)
+        outcome, seen = masked(value[:, -1], pt)
+        logp = seen * self._outcome(outcome, data, parameters)
         if not self.modelled:
             return logp
         whitened = _whitened(value, parameters)

@@ -11,6 +11,7 @@ from scipy import linalg, special
 
 from kelley.classical import arguments as check
 from kelley.classical.arguments import Floats
+from kelley.inputs import frames
 
 COLUMNS = ("estimator", "quantity", "estimate", "se", "lower", "upper")
 
@@ -18,7 +19,7 @@ COLUMNS = ("estimator", "quantity", "estimate", "se", "lower", "upper")
 _SEPARATED_VARIANCE = 1e-7
 
 
-class Design(Protocol):
+class SurveyLike(Protocol):
     """What `regress` needs from a survey design."""
 
     @property
@@ -80,7 +81,7 @@ def regress(
     family: str = "gaussian",
     *,
     robust: bool = False,
-    survey: Design | None = None,
+    survey: SurveyLike | None = None,
 ) -> Regression:
     """Fit a linear, logistic or Poisson regression by maximum likelihood.
 
@@ -90,7 +91,7 @@ def regress(
     A column that is collinear with earlier ones gets NaN. Under separation the result is marked
     `separated` and keeps the huge classical covariance, since a sandwich would look precise.
     """
-    check.one_of("family", family, ("gaussian", "bernoulli", "poisson"))
+    check.one_of("family", family, frames.FAMILIES)
     y = check.score("y", y)
     matrix = np.asarray(matrix, dtype=float)
     if matrix.ndim != 2 or y.shape != matrix.shape[:1]:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from kelley.classical.arguments import one_of
-from kelley.classical.estimates import Design, regress, wald_rows
+from kelley.classical.estimates import SurveyLike, regress, wald_rows
 from kelley.classical.pooling import rubin
 from kelley.inputs import formulas, frames
 from kelley.inputs.survey import Survey, check_survey
@@ -78,7 +78,7 @@ def pool_plausible_values(
     >>> table.loc[0, ["estimator", "estimate"]].tolist()
     ['pooled', np.float64(515.0)]
     """
-    one_of("family", family, ("gaussian", "bernoulli", "poisson"))
+    one_of("family", family, frames.FAMILIES)
     check_survey(survey)
     left, right = formulas.split_formula(formula)
     frame = frames.read_frame(data)
@@ -123,7 +123,7 @@ class _Analysis:
     left: str
     right: str
     family: str
-    survey: Design | None
+    survey: SurveyLike | None
     shares: np.ndarray
     """Each row's weight in the reference group."""
     context: Mapping[str, Any] | None
@@ -132,9 +132,7 @@ class _Analysis:
         """The regression with one score in place of each latent."""
         frame = _with(self.frame, scores)
         outcome = formulas.outcome(self.left, frame, context=self.context)
-        if self.family != "gaussian":
-            check = frames.check_flags if self.family == "bernoulli" else frames.check_counts
-            check(outcome, frame, self.left)
+        frames.check_family(outcome, self.family, frame, self.left)
         design = formulas.build_design(self.right, frame, context=self.context)
         used = {*design.columns, *formulas.outcome_columns(self.left, frame)}
         if unused := [name for name in scores if name not in used]:

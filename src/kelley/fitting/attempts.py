@@ -10,8 +10,8 @@ from kelley.fitting.target import Target
 from kelley.fitting.whitening import Whitening, is_nearly_normal
 
 _WHITENED_TUNE, _PLAIN_TUNE = 150, 600
-# Below this many numbers of data, whole trajectories take no time worth saving.
-_LEAST_COSTLY = 50_000
+# A little over a quarter turn, after which a normal's draws are slightly negatively correlated.
+_LARGEST_STEP = 1.8
 _LONGEST_STAY = 15
 
 Settings = dict[str, Any]
@@ -25,22 +25,26 @@ def attempts(
         yield {"tune": _PLAIN_TUNE, "target_accept": target_accept or 0.8}
     else:
         # This integrator follows a standard normal exactly, so only the departure limits its step.
-        # A step is an angle, and a quarter turn forgets where it began.
-        turning = {"tune": _WHITENED_TUNE, "exact_normal_trajectory": True}
-        is_costly = target.data_size >= _LEAST_COSTLY
-        if target_accept is None and is_costly and is_nearly_normal(target, whitening):
-            yield turning | {"max_step_size": 1.8, "single_steps": True, "target_accept": 0.7}
-        yield turning | {"max_step_size": 1.3, "target_accept": target_accept or 0.8}
+        turning = {
+            "tune": _WHITENED_TUNE,
+            "exact_normal_trajectory": True,
+            "max_step_size": _LARGEST_STEP,
+        }
+        if target_accept is None and is_nearly_normal(target, whitening):
+            yield turning | {"single_steps": True, "target_accept": 0.7}
+        yield turning | {"target_accept": target_accept or 0.8}
     if target_accept is None:
         yield from ({"tune": _PLAIN_TUNE, "target_accept": accept} for accept in (0.95, 0.99))
 
 
 def went_well(settings: Settings, stats: xr.Dataset) -> bool:
-    """No divergence; and with single steps, no chain stuck in a tail that the normal lacks."""
+    """No divergence; and single steps that kept their length, with no chain stuck in a tail."""
     if stats["diverging"].any():
         return False
     if "single_steps" not in settings:
         return True
+    if stats["step_size"].mean("draw").min() < np.pi / 2:
+        return False
     has_moved = np.ones((stats.sizes["chain"], stats.sizes["draw"] + 1), bool)
     has_moved[:, 1:-1] = np.diff(stats["logp"].to_numpy()) != 0
     return bool(np.diff(np.flatnonzero(has_moved)).max() <= _LONGEST_STAY)

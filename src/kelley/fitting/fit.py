@@ -20,7 +20,6 @@ from kelley.fitting.sampler import sample
 from kelley.fitting.sandwich import Sandwich, design_for, shrinkage_problems
 from kelley.fitting.target import Target
 from kelley.fitting.whitening import MOST_PARAMETERS, whiten
-from kelley.inputs.limits import refuse_many_draws
 from kelley.inputs.record import model_record
 from kelley.inputs.survey import Survey
 
@@ -82,15 +81,14 @@ def fit(
     design = None if survey is None else design_for(model, survey)
     per_person = (model_record(model) or {}).get("per_person", [])
     rng, began = np.random.default_rng(seed), time.time()
-    target = Target(model, None if design is None else design.weights)
-    remedy = "Lower `draws`, or integrate the latents out with `marginalize=True`."
-    refuse_many_draws(chains * draws, target.size, remedy)
+    target = Target(model, None if design is None else design.weights, chains * draws)
     # Chains already use the cores, and BLAS threads would only spin beside them.
     with ThreadpoolController().limit(limits=1, user_api="blas"):
         has_mode = not per_person and target.size <= MOST_PARAMETERS
         whitening = whiten(target, target.start) if has_mode else None
         sandwich = None if design is None else Sandwich(target, whitening, design)
         for settings in attempts(target, whitening, target_accept or (0.9 if per_person else None)):
+            settings["tune"] = tune or settings["tune"]
             points, stats = sample(
                 target,
                 whitening,
@@ -100,7 +98,7 @@ def fit(
                 seed=int(rng.integers(2**63)),
                 progressbar=progressbar,
                 maxdepth=max_treedepth,
-                **settings | ({"tune": tune} if tune else {}),
+                **settings,
             )
             if went_well(settings, stats):
                 break

@@ -14,6 +14,7 @@ from pytensor.graph.traversal import ancestors
 
 from kelley.fitting import native
 from kelley.fitting.fingerprint import fingerprint
+from kelley.inputs.limits import refuse_many_draws
 from kelley.integration.ahead import INTERPRETED, Values, opened
 from kelley.integration.compiled import CompiledOp
 from kelley.integration.observed import ObservedRV, total_of
@@ -26,7 +27,8 @@ _CHUNK_CELLS = 2**23
 class Target:
     """With `weights`, one for each row of the frame, this is the weighted pseudo-posterior."""
 
-    def __init__(self, model: pm.Model, weights: np.ndarray | None = None) -> None:
+    def __init__(self, model: pm.Model, weights: np.ndarray | None = None, draws: int = 0) -> None:
+        """More `draws` than memory should hold are refused before anything is compiled."""
         self.model, self.values = model, Values(weights)
         point = model.initial_point(random_seed=0)
         self.parameters = [variable.type(variable.name) for variable in model.value_vars]
@@ -38,13 +40,14 @@ class Target:
         self._value_variables = {variable: named[variable.name] for variable in model.value_vars}
         self.start = np.concatenate([point[p.name].ravel() for p in self.parameters], dtype=float)
         self.size = len(self.start)
+        remedy = "Lower `draws`, or integrate the latents out with `marginalize=True`."
+        refuse_many_draws(draws, self.size, remedy)
 
         owners = [*model.basic_RVs, *model.potentials]
         terms = self.of_parameters(model.logp(owners, sum=False))
         self.terms = {owner.name: term for owner, term in zip(owners, terms, strict=True)}
         """Each variable's or potential's log-densities, as a graph of `parameters`."""
         data, [logp], self._arrays = self._open([pt.sum(list(map(total_of, terms)))])
-        self.data_size = sum(array.size for array in self._arrays)
         for variable in ancestors([logp]):
             if variable.owner is not None and isinstance(variable.owner.op, CompiledOp):
                 variable.owner.op.kernel.link()

@@ -20,6 +20,7 @@ from kelley.inputs import expressions, frames, screening
 from kelley.inputs.expressions import evaluate_latent
 from kelley.inputs.factors import FrameEvaluator, Memory
 from kelley.inputs.frames import column_key, listing, show
+from kelley.inputs.limits import refuse_large_data
 from kelley.inputs.rank import dependencies
 from kelley.inputs.terms import (
     INTERCEPT,
@@ -194,9 +195,14 @@ def _build(
     values = {factor.expression: np.ones(len(frame)) for factor in trees if factor not in free}
     for factor, tree in free.items():
         values[factor.expression] = reader.factor(factor.expression, tree)
+    least_terms = _least_terms(terms, memory)
     if check_rank:
-        _check_levels(terms, memory, len(frame))
+        _refuse_constant_factors(memory)
+        _check_size(least_terms, len(frame))
+    # The levels show most of the size before a huge matrix is allocated.
+    refuse_large_data(len(frame), least_terms)
     labels, matrix, owners = _encode(terms, values, len(frame))
+    refuse_large_data(*matrix.shape)
     latent_factors = tuple(
         tuple(factor.expression for factor in term if factor in trees and factor not in free)
         for term in owners
@@ -291,16 +297,18 @@ def _encode(
     return labels, matrix, owners
 
 
-def _check_levels(terms: list[Term], memory: Memory, rows: int) -> None:
-    """Refuse what the levels alone show, before a huge matrix is allocated."""
+def _refuse_constant_factors(memory: Memory) -> None:
     for expression, levels in memory.levels.items():
         if len(levels) == 1:
             raise ValueError(
                 f"The term {show(expression)} is constant: every row has {show(levels[0])}. "
                 "Remove it from the formula."
             )
+
+
+def _least_terms(terms: list[Term], memory: Memory) -> int:
     contrasts = {expression: len(levels) - 1 for expression, levels in memory.levels.items()}
-    _check_size(sum(math.prod(contrasts.get(f.expression, 1) for f in t) for t in terms), rows)
+    return sum(math.prod(contrasts.get(f.expression, 1) for f in term) for term in terms)
 
 
 def _check_size(terms: int, rows: int) -> None:

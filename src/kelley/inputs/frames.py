@@ -14,6 +14,7 @@ from pandas.api import types
 from kelley.inputs import advice
 
 NUMBER = re.compile(r"[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|[iI]nf(?:inity)?)")
+FAMILIES = ("gaussian", "bernoulli", "poisson")
 LARGEST_COUNT = 1e15
 """A little further on, floats no longer hold every whole number."""
 _NUMERIC_OBJECTS = {"floating", "integer", "mixed-integer-float", "boolean", "decimal", "empty"}
@@ -158,6 +159,12 @@ def check_counts(values: np.ndarray, frame: pd.DataFrame, name: Hashable) -> np.
     problem = f"a count cannot be over {LARGEST_COUNT:g}. Correct it, or count in larger units"
     refuse_rows(frame, values > LARGEST_COUNT, name, values, problem)
     return values
+
+
+def check_family(values: np.ndarray, family: str, frame: pd.DataFrame, name: Hashable) -> None:
+    """Refuse values that an outcome of one of the `FAMILIES` cannot have."""
+    if family != "gaussian":
+        (check_flags if family == "bernoulli" else check_counts)(values, frame, name)
 
 
 def groups(frame: pd.DataFrame, name: Hashable) -> tuple[np.ndarray, pd.Index]:

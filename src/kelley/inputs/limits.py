@@ -8,7 +8,7 @@ def refuse_large_data(rows: int, columns: int) -> None:
     if rows * columns > MOST_DATA_CELLS:
         raise ValueError(
             f"{rows:,} rows by {columns:,} columns is over the limit of {MOST_DATA_CELLS:,} cells. "
-            "Fit the groups separately, or take a sample."
+            "Use fewer columns or levels, fit the groups separately, or take a sample."
         )
 
 

@@ -59,3 +59,11 @@ def _compress(matrix: np.ndarray) -> np.ndarray:
         for start in range(0, len(matrix), _BLOCK)
     ]
     return np.vstack([mean * np.sqrt(len(matrix)), np.linalg.qr(np.vstack(blocks), mode="r")])
+
+
+def least_squares(matrix: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The coefficients of the columns scaled to length 1, and the residuals."""
+    lengths = np.linalg.norm(matrix, axis=0)
+    scaled = matrix / np.where(lengths > 0, lengths, 1)
+    solution = np.linalg.lstsq(scaled, target, rcond=max(1e-14, 1e-16 * len(matrix)))[0]
+    return solution, target - scaled @ solution

@@ -153,12 +153,16 @@ def _plan(
             _set(plan, row, start, value)
     # Room to go finer: for quantiles, and where items move a Poisson rate far up.
     base = lanes.smallest(finest) / 2**_SPARE_LEVELS
+    coarsest = lanes.full(1.0)
     for start in range(0, len(means), WIDTH):
         ratio = _get(plan, _LEVEL, start) / base
         level = lanes.minimum(50.0, lanes.binary_exponent(ratio)) - int(wants_quantiles)
         level = where_above(len(means) - start, lanes.positions(), level, math.nan)
         _set(plan, _LEVEL, start, where_above(ratio, 0.0, level, math.nan))
-    return plan, lanes.smallest(lowest), base
+        coarsest = lanes.maximum(lanes.minimum(_SPARE_LEVELS + 4, level), coarsest)
+    # Nodes are whole multiples of their spacing, wherever the other people lie.
+    unit = base * 2 ** lanes.largest(coarsest)
+    return plan, unit * lanes.smallest(lanes.floor(lowest / unit)), base
 
 
 @helper

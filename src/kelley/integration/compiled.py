@@ -17,6 +17,7 @@ import numba
 import numpy as np
 import pytensor.tensor as pt
 from numba.core import cgutils, types
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 from pytensor.gradient import DisconnectedType, disconnected_type, grad_not_implemented
 from pytensor.graph.basic import Apply
@@ -69,7 +70,10 @@ class Compiled:
         return result.signature.return_type
 
     @cached_property
+    @global_compiler_lock
     def _dispatcher(self) -> Any:
+        if "_dispatcher" in vars(self):  # another thread came first
+            return self._dispatcher
         for callee in self.calls:
             callee.link()
         CACHED_SRC_FUNCTIONS[self.function] = source_digest()

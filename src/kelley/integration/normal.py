@@ -12,6 +12,17 @@ from typing import Any
 Loadings = Mapping[str, Any]
 
 
+def linear(matrix: Any, coef: Any) -> Any:
+    """Each row's linear predictor; by draw too, if `coef` has the shape (term, draw, 1)."""
+    return matrix @ coef if coef.ndim == 1 else coef[..., 0].T @ matrix.T
+
+
+def masked(values: Any, xp: Any) -> tuple[Any, Any]:
+    """The values with zeros for the blanks, and ones where they were seen."""
+    is_blank = xp.isnan(values)
+    return xp.where(is_blank, 0.0, values), 1.0 - is_blank.astype("float64")
+
+
 @dataclass(frozen=True)
 class Normal:
     means: Mapping[str, Any]

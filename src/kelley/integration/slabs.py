@@ -150,4 +150,4 @@ def _list_visits(windows: Windows, key: float, visits: np.ndarray) -> int:
             visits[0, count] = person
             visits[1, count] = np.int64(places[person] + TILE * (key - begins[person]))
             count += np.uint64((begins[person] <= key) & (key < ends[person]))
-    return count
+    return int(count)

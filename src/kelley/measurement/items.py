@@ -162,7 +162,7 @@ class Items(Measure):
         """
         _, guesses, is_difficulty, _ = self._estimated
         names = f"{variables.get('guessing')}_logodds__", f"{variables.get('difficulty')}_logit"
-        shapes = [np.shape(point.get(name)) for name in names]
+        shapes = [np.shape(point.get(name, 0)) for name in names]
         if shapes != [(guesses.sum(),), (is_difficulty.sum(),)]:
             return {}
         at = shared(np.flatnonzero(guesses[self._owners][is_difficulty]))

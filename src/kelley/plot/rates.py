@@ -119,7 +119,9 @@ def before_after(idata: xr.DataTree) -> PlotCollection:
 
     collection, [axes] = panels(size=(6.4, 4.2))
     bars = axes.bar([0, 3], [start, end], color=OBSERVED, width=0.6)
-    axes.bar_label(bars, fmt="%.3g", padding=2)
+    # Three figures of the larger rate, and as many decimals for every other number.
+    digits = max(0, 2 - int(np.floor(np.log10(max(start, end) or 1))))
+    axes.bar_label(bars, fmt=f"%.{digits}f", padding=2)
     level, names = start, ["Observed\nbefore"]
     for place, (name, color) in enumerate((("rebound", MUTED), ("effect", MODEL)), 1):
         draws = fit.draws(name)
@@ -127,7 +129,8 @@ def before_after(idata: xr.DataTree) -> PlotCollection:
         axes.vlines(place, *(level + interval(draws)), color="black", linewidth=1.5)
         axes.hlines(level, place - 0.7, place - 0.3, color=MUTED, linewidth=0.8)
         low, high = interval(draws)
-        names.append(f"{name.capitalize()} {draws.mean():+.3g}\n({low:.3g} to {high:.3g})")
+        ends = f"({low:.{digits}f} to {high:.{digits}f})"
+        names.append(f"{name.capitalize()} {draws.mean():+.{digits}f}\n{ends}")
         level += draws.mean()
     axes.use_sticky_edges = False
     axes.set_ylim(bottom=0)

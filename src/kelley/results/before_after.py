@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 from scipy import optimize
 
-from kelley.classical.estimates import Design, wald_rows
+from kelley.classical.estimates import SurveyLike, wald_rows
 from kelley.classical.rates import empirical_bayes, gamma_posterior
 from kelley.inputs.panels import Panel
-from kelley.results.count_posterior import log_rising
+from kelley.results.count_posterior import Tallies
 
 if TYPE_CHECKING:
     from kelley.results.count_fit import CountFit
@@ -25,7 +25,7 @@ _LONGEST_WINDOW = 24
 class UnitDesign:
     """Weights and standard errors by unit, under a survey or without one."""
 
-    def __init__(self, panel: Panel, survey: Design | None) -> None:
+    def __init__(self, panel: Panel, survey: SurveyLike | None) -> None:
         self.survey, self._rows, self._first = survey, len(panel.size), panel.cells[:, 0]
         self.weights = np.ones(panel.units) if survey is None else survey.weights[self._first]
         self.df = np.inf if survey is None else survey.df
@@ -219,10 +219,12 @@ def _reference_prior(fit: "CountFit", weights: np.ndarray) -> tuple[np.ndarray, 
     kept = spreads > 1e-10 * spreads[0]
     to_coef = axes[kept].T / spreads[kept] / lengths[:, None] * np.sqrt(rows.sum())
 
+    tallies = Tallies(counts)
+
     def loss(point: np.ndarray) -> float:
         log_rates, shape = panel.design @ (coef + to_coef @ point[1:]), np.exp(point[0])
         expected = panel.by_unit(panel.size * rows * np.exp(log_rates))
-        logp = panel.by_unit(events * log_rates) + log_rising(shape, counts)
+        logp = panel.by_unit(events * log_rates) + tallies.rising(shape)
         return -weights @ (logp - (shape + counts) * np.log1p(expected / shape))
 
     start = np.append(np.clip(np.log(shape), -10, 10), np.zeros(kept.sum()))

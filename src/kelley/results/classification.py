@@ -60,10 +60,10 @@ def classification(
     estimate, chance = np.zeros((2, len(people)))
     # Each person passes through every stratum once, which makes their chance nearly exact.
     starts = rng.random((len(fit.likelihood.latents) + 1, len(people)))
-    for at, stratum in zip(draws, rng.permutation(len(draws)), strict=True):
-        result = people.given(fit.parameters(at), (starts + stratum / len(draws)) % 1)
-        estimate += result.means[chosen.name] / len(draws)
-        chance += (result.draws[chosen.name] > cutoff) / len(draws)
+    strata = rng.permutation(len(draws))[:, None] / len(draws)
+    for result in fit.conditionals(people, draws, lambda run: (starts[:, None] + strata[run]) % 1):
+        estimate += result.means[chosen.name].sum(axis=0) / len(draws)
+        chance += (result.draws[chosen.name] > cutoff).sum(axis=0) / len(draws)
 
     observed = fit.observed_scores(chosen, people)
     is_scored = ~np.isnan(observed)

@@ -42,9 +42,6 @@ class CountFit(Fit):
     def population(self) -> Population:
         return self._population(self.panel)
 
-    def parameters(self, at: int) -> dict[str, np.ndarray]:
-        return {name: self.draws(name)[at] for name in self.record["parameters"]}
-
     def estimator_tables(self, rng: np.random.Generator) -> Iterator[pd.DataFrame]:
         return estimator_tables(self, rng)
 
@@ -90,9 +87,9 @@ class CountFit(Fit):
 
     def log_likelihood(self, of: str) -> xr.DataArray:
         units = self.population.subset(np.flatnonzero(self.panel.has_data))
-        result = np.empty((self.size, len(units.events)))
-        for at in range(self.size):
-            result[at] = units.logp(self.parameters(at))
+        result = self.for_every_draw(
+            lambda at: np.array([units.logp(self.parameters(x)) for x in at]), units.events.shape
+        )
         return self.by_draw(result, ("unit",), unit=np.arange(result.shape[1]))
 
     def predict(self, new_data: Any, rng: np.random.Generator) -> xr.DataArray:

@@ -5,9 +5,15 @@ from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
-from kelley.builders.count_likelihoods import COVARIATES, draw_counts, log_rate, log_ways
+from kelley.builders.count_likelihoods import (
+    COVARIATES,
+    draw_counts,
+    log_rate,
+    log_ways,
+    poisson_constant,
+)
 from kelley.inputs.panels import STORED, Panel
 from kelley.integration import counts as kernels
 from kelley.integration.count_rows import first_of
@@ -94,12 +100,12 @@ class Rates(Population):
 
     def logp(self, parameters: Parameters) -> np.ndarray:
         shape, expected = parameters["shape"], self._expected(parameters)
-        result = special.xlogy(self.counts, expected).sum(axis=1) - self._log_factorials
+        result = self._constant + self._events_by_pattern @ log_rate(self.patterns, parameters, np)
         if "drift_shape" in parameters:
-            rising = log_rising(parameters["drift_shape"], self.counts).sum(axis=1)
+            rising = self._count_tallies.rising(parameters["drift_shape"]).sum(axis=1)
             return result + rising + self._integrate(parameters)[0]
         spread = (shape + self.events) * np.log1p(expected.sum(axis=1) / shape)
-        return result + log_rising(shape, self.events) - spread
+        return result + self._event_tallies.rising(shape) - spread
 
     def draw_rows(
         self, latents: np.ndarray, parameters: Parameters, rng: np.random.Generator
@@ -119,8 +125,22 @@ class Rates(Population):
         return weights / weights.sum(axis=1, keepdims=True)
 
     @cached_property
-    def _log_factorials(self) -> np.ndarray:
-        return special.gammaln(self.counts + 1).sum(axis=1)
+    def _constant(self) -> np.ndarray:
+        return poisson_constant(self.counts, self.size)
+
+    @cached_property
+    def _events_by_pattern(self) -> sparse.csr_array:
+        unit = np.arange(len(self.counts)).repeat(self.counts.shape[1])
+        shape = len(self.counts), len(self.patterns["design"])
+        return sparse.csr_array((self.counts.ravel(), (unit, self.pattern.ravel())), shape)
+
+    @cached_property
+    def _count_tallies(self) -> "Tallies":
+        return Tallies(self.counts)
+
+    @cached_property
+    def _event_tallies(self) -> "Tallies":
+        return Tallies(self.events)
 
     def _expected(self, parameters: Parameters) -> np.ndarray:
         return self.size * np.exp(log_rate(self.patterns, parameters, np))[self.pattern]
@@ -183,9 +203,10 @@ class Proportions(Population):
 
     def logp(self, parameters: Parameters) -> np.ndarray:
         concentration, shares = parameters["concentration"], self._shares(parameters)
-        terms = log_rising(concentration * shares, self._outcomes)
-        terms += special.xlogy(self._outcomes, shares)
-        return self._log_ways + terms.sum(axis=0) - log_rising(concentration, self.total_size)
+        by_outcome, by_total = self._tallies
+        terms = by_outcome.rising(concentration * shares)
+        terms += self._outcomes * np.log(shares).take(self.pattern[:, 0], axis=1)
+        return self._log_ways + terms.sum(axis=0) - by_total.rising(concentration)
 
     def draw_rows(
         self, latents: np.ndarray, parameters: Parameters, rng: np.random.Generator
@@ -202,20 +223,33 @@ class Proportions(Population):
         return np.array([self.events, self.total_size - self.events])
 
     @cached_property
+    def _tallies(self) -> tuple["Tallies", "Tallies"]:
+        base_of = self.pattern[:, 0] + [[0], [len(self.patterns["design"])]]
+        return Tallies(self._outcomes, base_of), Tallies(self.total_size)
+
+    @cached_property
     def _log_ways(self) -> np.ndarray:
         return log_ways(self.counts, self.size).sum(axis=1)
 
     def _shares(self, parameters: Parameters) -> np.ndarray:
+        """Of successes and failures, by pattern."""
         logit = self.patterns["design"] @ parameters["coef"]
-        return special.expit([logit, -logit])[:, self.pattern[:, 0]]
+        return special.expit([logit, -logit])
 
     def _posterior(self, parameters: Parameters) -> np.ndarray:
-        return parameters["concentration"] * self._shares(parameters) + self._outcomes
+        prior = parameters["concentration"] * self._shares(parameters)
+        return prior.take(self.pattern[:, 0], axis=1) + self._outcomes
 
 
-def log_rising(bases: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """The kernel's values, for one base or one for each count."""
-    flat = np.ravel(bases).astype(float)
-    base_of = np.arange(counts.size) % len(flat)
-    _, values, _ = kernels.log_rising(np.ones(counts.size), flat, base_of, counts.ravel())
-    return values.reshape(counts.shape)
+class Tallies:
+    """The kernel `log_rising` of some counts, once for each distinct count and base."""
+
+    def __init__(self, counts: np.ndarray, base_of: np.ndarray | int = 0) -> None:
+        base_of = np.broadcast_to(base_of, counts.shape).ravel()
+        first, codes = first_of(base_of, counts.ravel())
+        self._distinct = base_of[first], counts.ravel()[first]
+        self._codes, self._ones = codes.reshape(counts.shape), np.ones(len(first))
+
+    def rising(self, bases: np.ndarray) -> np.ndarray:
+        values = kernels.log_rising(self._ones, np.ravel(bases).astype(float), *self._distinct)[1]
+        return values[self._codes]

@@ -1,7 +1,8 @@
 """A fit as the result functions read it, whether from `fit`, `pm.sample` or a file."""
 
 import importlib
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -9,11 +10,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from kelley.classical.estimates import Design
+from kelley.classical.estimates import SurveyLike
 from kelley.inputs.labels import decode_index
 from kelley.inputs.record import RECORD, decode_record
 from kelley.inputs.survey_variance import stored_design
 from kelley.integration.observed import OBSERVED
+from kelley.results.batches import as_batch, batches, in_threads
 
 _READERS = {
     "beta_binomial": "count_fit.CountFit",
@@ -72,7 +74,7 @@ class Fit:
         return self.idata["observed_data"][OBSERVED].to_numpy()
 
     @cached_property
-    def survey(self) -> Design | None:
+    def survey(self) -> SurveyLike | None:
         """The design that the model was fitted under, by row of the frame."""
         return stored_design(self.idata["constant_data"].data_vars)
 
@@ -97,6 +99,31 @@ class Fit:
                 raise ValueError(f"The posterior lacks {name!r}. Sample without `var_names=`.")
         return self._draws[name]
 
+    def parameters(self, at: int | np.ndarray) -> dict[str, np.ndarray]:
+        """One draw, or a batch of draws, of what the likelihood reads besides per-person values."""
+        names = [x for x in self.record["parameters"] if x not in self.record["per_person"]]
+        draws = {name: self.draws(name)[at] for name in names}
+        return {name: as_batch(x) for name, x in draws.items()} if np.ndim(at) else draws
+
+    def for_every_draw(
+        self,
+        work: Callable[..., np.ndarray],
+        shape: tuple[int, ...],
+        rng: np.random.Generator | None = None,
+    ) -> np.ndarray:
+        """Stack `work(at)` over batches of draws; or `work(at, rng)`, each with its own stream."""
+        result = np.empty((self.size, *shape))
+        runs = batches(np.arange(self.size), math.prod(shape))
+        seeds = (
+            [] if rng is None else [map(np.random.default_rng, rng.integers(2**63, size=len(runs)))]
+        )
+
+        def fill(at: np.ndarray, *stream: np.random.Generator) -> None:
+            result[at[0] : at[-1] + 1] = work(at, *stream)
+
+        list(in_threads(fill, runs, *seeds))
+        return result
+
     def spread(self, count: int) -> np.ndarray:
         """At most `count` draws, evenly spread over the chains."""
         count = min(count, self.size)
@@ -114,6 +141,9 @@ class Fit:
     ) -> tuple[pd.Index, Iterator[np.ndarray]]:
         """The units, and one joint draw of their true values for each `chosen` posterior draw."""
         self.refuse("plausible_values")
+
+    def true_value_labels(self, name: str | None) -> pd.Index:
+        return self.true_value_draws(name, np.empty(0, int), np.random.default_rng(0))[0]
 
     def log_likelihood(self, of: str) -> xr.DataArray:
         self.refuse("log_likelihood")

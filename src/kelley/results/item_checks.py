@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike
 
 from kelley.builders.latent_likelihood import Latent
 from kelley.integration import curves
+from kelley.integration.outfit import squared_residuals
 from kelley.measurement.items import Items
+from kelley.results.batches import in_threads
 from kelley.results.fit import read_fit
 from kelley.results.latent_fit import LatentFit
 from kelley.results.summaries import interval
-
-_CHUNK_CELLS = 2**18
 
 
 def item_fit(
@@ -31,21 +31,28 @@ def item_fit(
     """
     fit, latents = _item_latents(idata, "item_fit", passed_again)
     rng, chosen = np.random.default_rng(seed), fit.spread(draws)
-    answers = [_Answers(fit.people.values[:, latent.columns]) for latent in latents]
-    outfits = []
-    for at in chosen:
+    people = fit.people
+    responses = [np.ascontiguousarray(people.values[:, latent.columns]) for latent in latents]
+    answers = [(~np.isnan(own)).sum(axis=0) for own in responses]
+
+    def sums(at: int, uniforms: np.ndarray, by_answer: list[np.ndarray]) -> np.ndarray:
         parameters = fit.parameters(at)
-        values = fit.people.draw(parameters, rng)
-        outfits.append(
-            np.hstack(
-                [
-                    own.outfits(values[latent.name], _test(latent, parameters), rng)
-                    for latent, own in zip(latents, answers, strict=True)
-                ]
-            )
+        values = people.given(parameters, uniforms).draws
+        return np.hstack(
+            [
+                squared_residuals(values[x.name], own, chances, *_test(x, parameters))[0]
+                for x, own, chances in zip(latents, responses, by_answer, strict=True)
+            ]
         )
-    observed, replicated = np.stack(outfits, axis=1)
-    counts = np.concatenate([own.counts for own in answers])
+
+    squares = in_threads(
+        sums,
+        chosen,
+        (people.uniforms(rng, 1)[:, 0] for _ in chosen),
+        ([rng.random(own.sum()) for own in answers] for _ in chosen),
+    )
+    counts = np.concatenate(answers)
+    observed, replicated = np.stack(list(squares), axis=1) / np.maximum(counts, 1)
     lower, upper = interval(replicated)
     columns = {"outfit": observed.mean(axis=0), "lower": lower, "upper": upper}
     columns["p_value"] = (replicated >= observed).mean(axis=0)
@@ -129,36 +136,3 @@ def _test(latent: Latent, parameters: dict[str, np.ndarray]) -> curves.Test:
     if not isinstance(latent.measure, Items):
         raise ValueError(f"{latent.name!r} is not measured by `Items`.")
     return latent.measure.test(latent.own(parameters))
-
-
-class _Answers:
-    """The answered cells of a response matrix, a few rows at a time."""
-
-    def __init__(self, responses: np.ndarray) -> None:
-        self.counts = (~np.isnan(responses)).sum(axis=0)
-        size = max(1, _CHUNK_CELLS // responses.shape[1])
-        self.chunks = []
-        for start in range(0, len(responses), size):
-            chunk = responses[start : start + size]
-            person, item = np.nonzero(~np.isnan(chunk))
-            self.chunks.append((slice(start, start + size), person, item, chunk[person, item]))
-
-    def outfits(self, theta: np.ndarray, test: curves.Test, rng: np.random.Generator) -> np.ndarray:
-        """Of the data, and of one replicate."""
-        first_step, sums = test[3], np.zeros((2, len(self.counts)))
-        top = np.diff(first_step)
-        for rows, person, item, category in self.chunks:
-            [logp] = curves.log_probabilities(theta[rows], *test)
-            lowest = person * logp.shape[1] + first_step[item] + item
-            uniform, highest = rng.random(len(item)), top[item]
-            mean, square, replicate, above = np.zeros((4, len(item)))
-            for score in range(top.max(), 0, -1):
-                chance = np.exp(logp.take(lowest + score, mode="clip")) * (score <= highest)
-                above += chance
-                mean += above
-                square += score**2 * chance
-                replicate += uniform < above
-            variance = np.maximum(square - mean**2, 1e-15)
-            for total, values in zip(sums, (category, replicate), strict=True):
-                total += np.bincount(item, (values - mean) ** 2 / variance, len(total))
-        return sums / np.maximum(self.counts, 1)

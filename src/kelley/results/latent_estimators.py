@@ -49,7 +49,7 @@ def estimator_tables(fit: "LatentFit", rng: np.random.Generator) -> Iterator[pd.
         chosen = rng.choice(fit.size, _POOLED, replace=fit.size < _POOLED)
         fits, kept = [], list[Scores]()
         for at in chosen:
-            values = people.draw(fit.parameters(at), rng)
+            values = people.given(fit.parameters(at), people.uniforms(rng, 1)[:, 0]).draws
             fits.append(_regress(fit, values, weights))
             kept += [values] * (len(kept) < _IN_MEDIAN)
         estimates, errors, dfs = map(np.array, zip(*fits, strict=True))

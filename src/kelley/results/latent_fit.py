@@ -1,15 +1,15 @@
 """The results of `mese` and `true_score`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy import special
 from scipy.stats import qmc
 
-from kelley.builders import families
 from kelley.builders.latent_likelihood import Latent, LatentLikelihood
 from kelley.inputs import formulas, frames
 from kelley.inputs.items import ItemTable
@@ -20,9 +20,10 @@ from kelley.measurement.items import Items
 from kelley.measurement.measure import Measure
 from kelley.measurement.ml_scores import ml_scores
 from kelley.measurement.score import Score
+from kelley.results.batches import batches, in_threads
 from kelley.results.fit import Fit
 from kelley.results.latent_estimators import estimator_tables
-from kelley.results.latent_posterior import People
+from kelley.results.latent_posterior import Conditional, People
 from kelley.results.summaries import THIN, interval
 
 _CHUNK = 16_384
@@ -50,10 +51,22 @@ class LatentFit(Fit):
             self.likelihood, values, {name: self.data(name) for name in self.record["stored"]}
         )
 
-    def parameters(self, at: int, rows: slice = slice(None)) -> dict[str, np.ndarray]:
-        """One posterior draw, with any sampled latents cut to `rows`."""
-        values = {name: self.draws(name)[at] for name in self.record["parameters"]}
-        return values | {name: values[name][rows] for name in self.record["sampled"]}
+    def parameters(self, at: int | np.ndarray, rows: slice = slice(None)) -> dict[str, np.ndarray]:
+        """Any sampled latents are cut to `rows`, and run along the last axis."""
+        sampled = {name: self.draws(name)[:, rows][at] for name in self.record["sampled"]}
+        return super().parameters(at) | sampled
+
+    def conditionals(
+        self,
+        people: People,
+        chosen: np.ndarray,
+        uniforms: Callable[[np.ndarray], np.ndarray],
+        rows: slice = slice(None),
+    ) -> Iterator[Conditional]:
+        """For batches of the `chosen` draws. `uniforms` takes a batch's places among them."""
+        runs = batches(np.arange(len(chosen)), len(people))
+        parameters = (self.parameters(chosen[run], rows) for run in runs)
+        return in_threads(people.given, parameters, map(uniforms, runs))
 
     @cached_property
     def mean_parameters(self) -> dict[str, np.ndarray]:
@@ -139,8 +152,9 @@ class LatentFit(Fit):
     def true_value_draws(
         self, name: str | None, chosen: np.ndarray, rng: np.random.Generator
     ) -> tuple[pd.Index, Iterator[np.ndarray]]:
-        name = self.latent(name).name
-        return self.index, (self.people.draw(self.parameters(at), rng)[name] for at in chosen)
+        name, people = self.latent(name).name, self.people
+        results = self.conditionals(people, chosen, lambda run: people.uniforms(rng, len(run)))
+        return self.index, (draw for result in results for draw in result.draws[name])
 
     def log_likelihood(self, of: str) -> xr.DataArray:
         if of == "outcome" and self.likelihood.family is None:
@@ -151,12 +165,12 @@ class LatentFit(Fit):
             self._integrated("log_likelihood"), self.people.values, self.people.stored
         ).rows(rows)
         given = people.without_outcome() if of == "outcome" and self.likelihood.latents else None
-        result = np.empty((self.size, len(rows)))
-        for at in range(self.size):
+
+        def score(at: np.ndarray) -> np.ndarray:
             parameters = self.parameters(at)
-            result[at] = people.given(parameters).logp
-            if given is not None:
-                result[at] -= given.given(parameters).logp
+            return people.logp(parameters) - (0 if given is None else given.logp(parameters))
+
+        result = self.for_every_draw(score, rows.shape)
         return self.by_draw(result, ("person",), person=self.data(UNIT_OF_ROW)[rows])
 
     def predict(self, new_data: Any, rng: np.random.Generator) -> xr.DataArray:
@@ -164,14 +178,23 @@ class LatentFit(Fit):
         likelihood, columns = people.likelihood, self.labels("column")
         columns = columns if likelihood.family is None else columns[-1:]
         refuse_many_draws(self.size, len(people) * len(columns), THIN)
-        result = np.empty((self.size, len(people), len(columns)))
-        for at in range(self.size):
+
+        def draw(at: np.ndarray, own: np.random.Generator) -> np.ndarray:
             parameters = self.parameters(at)
-            values = people.draw(parameters, rng)
-            if likelihood.family is None:
-                result[at] = likelihood.draw_given(rng, values, people.data, parameters)
-            else:
-                result[at, :, 0] = likelihood.draw_outcome(rng, values, people.data, parameters)
+            values = people.given(parameters, people.uniforms(own, len(at))).draws
+            if likelihood.family is not None:
+                return likelihood.draw_outcome(own, values, people.data, parameters)[..., None]
+            [latent] = likelihood.latents
+            if isinstance(latent.measure, Score):
+                return likelihood.draw_measure(own, latent, values, people.data, parameters)
+            return np.array(
+                [
+                    likelihood.draw_measure(own, latent, {latent.name: x}, {}, self.parameters(one))
+                    for one, x in zip(at, values[latent.name], strict=True)
+                ]
+            )
+
+        result = self.for_every_draw(draw, (len(people), len(columns)), rng)
         draws = self.by_draw(result, ("row", "column"), column=columns)
         return draws.squeeze("column", drop=True).rename(columns[0]) if len(columns) == 1 else draws
 
@@ -181,21 +204,26 @@ class LatentFit(Fit):
         """Axes: latent, statistic, person."""
         draws = np.empty((len(latents), len(chosen), len(people)))
         sums, first = np.zeros((len(latents), 3, len(people))), dict[str, np.ndarray]()
-        for number, at in enumerate(chosen):
-            result = people.given(self.parameters(at, rows), uniforms[number])
-            first = first or result.means
+        end = 0
+        for result in self.conditionals(people, chosen, lambda run: uniforms.T[:, run, None], rows):
+            first = first or {name: means[0] for name, means in result.means.items()}
+            start, end = end, end + len(result.logp)
             for k, name in enumerate(latent.name for latent in latents):
                 moved = result.means[name] - first[name]
-                sums[k] += moved, moved**2, result.variances[name]
-                draws[k, number] = result.draws[name]
+                sums[k] += [x.sum(axis=0) for x in (moved, moved**2, result.variances[name])]
+                draws[k, start:end] = result.draws[name]
         summaries = []
         for latent, own, (moved, squared, within) in zip(
             latents, draws, sums / len(chosen), strict=True
         ):
             mean, between = first[latent.name] + moved, np.maximum(squared - moved**2, 0)
             sd, rough = np.sqrt(within + between), own.std(axis=0)
+            # Strata leave out the far tails, so their draws spread a little less than `sd`.
+            spread = np.sqrt(within * special.ndtri(uniforms[:, 0]).var() + between)
             # The moments are exact given each draw, so only the shape comes from the sample.
-            ends = mean + sd * (interval(own) - own.mean(axis=0)) / np.where(rough > 0, rough, 1)
+            ends = mean + spread * (interval(own) - own.mean(axis=0)) / np.where(
+                rough > 0, rough, 1
+            )
             prior = np.mean(
                 self.draws("latent_sd")[chosen, self.labels("latent").index(latent.name)] ** 2
             )
@@ -234,7 +262,7 @@ class LatentFit(Fit):
             left, outcome = self.record["outcome"], np.full(len(frame), np.nan)
             if with_outcome and present.issuperset(self.record["outcome_columns"]):
                 outcome = formulas.outcome(left, frame, context=self.context)
-                families.check_values(outcome, likelihood.family, frame, left)
+                frames.check_family(outcome, likelihood.family, frame, left)
             blocks.append(outcome)
         return frame.index, People(likelihood, np.column_stack(blocks), stored)
 

@@ -1,7 +1,7 @@
-"""People's latents given one draw of the parameters, exactly and in NumPy."""
+"""People's latents given a draw of the parameters or a batch of them, exactly and in NumPy."""
 
+import threading
 from collections.abc import Callable, Mapping
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +10,11 @@ import pytensor.tensor as pt
 from scipy import special
 
 from kelley.builders import families
-from kelley.builders.latent_likelihood import Integrand, LatentLikelihood, per_person
+from kelley.builders.latent_likelihood import Integrand, LatentLikelihood, Reduced
 from kelley.integration.adaptive import integrate
+from kelley.integration.outcomes import POISSON
 from kelley.integration.packing import Packed, pack
+from kelley.integration.stored import Table, integrate_stored, tabulate
 
 
 class Conditional(NamedTuple):
@@ -31,7 +33,10 @@ class People:
         self.likelihood, self.values, self.stored = likelihood, values, stored
         self.data = likelihood.data(stored)
         self._complete = ~np.isnan(values).any(axis=0)
+        self._ones = np.ones(len(values))
         self._packed: Packed | None = None
+        self._table: Table | None = None
+        self._lock = threading.Lock()
         self._quadrature: Callable | None = None
 
     def __len__(self) -> int:
@@ -47,25 +52,25 @@ class People:
             values[:, -1] = np.nan
         return People(self.likelihood, values, self.stored)
 
+    def logp(self, parameters: Mapping[str, Any]) -> np.ndarray:
+        logp, _, integrand = self._reduce(parameters)
+        if integrand is None:
+            return logp
+        return logp + self._integrate(integrand, parameters, None)[0]
+
     def given(self, parameters: Mapping[str, Any], uniforms: Any = None) -> Conditional:
         """With `uniforms`, one row for each latent and one more, also draw by inversion."""
         likelihood = self.likelihood
-        logp, normal, integrand = likelihood.reduce(
-            self.values, self.data, parameters, np, self._complete
-        )
+        logp, normal, integrand = self._reduce(parameters)
+        shape = (*np.shape(parameters["coef"])[1:2], len(self))
         sampled = {name: parameters[name] for name in likelihood.sampled}
         means = sampled | dict(normal.means)
         variances: dict[str, Any] = dict.fromkeys(sampled, 0.0) | {
             n: normal.variance(n) for n in normal.means
         }
         if integrand is not None:
-            wanted = np.empty(0) if uniforms is None else self._zeros + uniforms[-1]
+            wanted = None if uniforms is None else uniforms[-1]
             log_integral, shift, variance, drawn = self._integrate(integrand, parameters, wanted)
-            if np.isnan(log_integral).any():
-                raise ValueError(
-                    "The latent cannot be integrated to 1e-6 at some posterior draws. Check that "
-                    "the fit converged; for a measure of your own, raise its `nodes`."
-                )
             logp = logp + log_integral
             centre, _, cross = normal.project(integrand.loadings)
             for name, covariance in cross.items():
@@ -79,37 +84,70 @@ class People:
             spread = np.sqrt(np.maximum(normal.variance(name), 0))
             draws[name] = normal.means[name] + spread * special.ndtri(uniforms[at])
             normal = normal.given(name, draws[name])
-        variances = {name: np.maximum(value, self._zeros) for name, value in variances.items()}
-        return Conditional(self._zeros + logp, means, variances, draws)
+        variances = {name: np.maximum(value, 0) for name, value in variances.items()}
+        whole = (
+            {k: np.broadcast_to(v, shape) for k, v in x.items()} for x in (means, variances, draws)
+        )
+        return Conditional(np.broadcast_to(logp, shape), *whole)
 
-    def draw(
-        self, parameters: Mapping[str, Any], rng: np.random.Generator
-    ) -> dict[str, np.ndarray]:
-        uniforms = rng.uniform(1e-16, 1, (len(self.likelihood.latents) + 1, len(self)))
-        return self.given(parameters, uniforms).draws
+    def uniforms(self, rng: np.random.Generator, draws: int) -> np.ndarray:
+        """Random `uniforms` for a batch."""
+        shape = draws, len(self.likelihood.latents) + 1, len(self)
+        return rng.uniform(1e-16, 1, shape).swapaxes(0, 1)
 
-    @cached_property
-    def _zeros(self) -> np.ndarray:
-        return np.zeros(len(self))
+    def _reduce(self, parameters: Mapping[str, Any]) -> Reduced:
+        return self.likelihood.reduce(self.values, self.data, parameters, np, self._complete)
 
     def _integrate(
-        self, integrand: Integrand, parameters: Mapping[str, Any], probabilities: np.ndarray
-    ) -> tuple[np.ndarray, ...]:
+        self, integrand: Integrand, parameters: Mapping[str, Any], probabilities: np.ndarray | None
+    ) -> np.ndarray:
         """The log integral; the posterior's shift from the prior mean, variance and quantiles."""
-        moments = per_person(integrand, self.values, np)
-        inputs = self.likelihood.kernel_inputs(self.values, integrand.latent, parameters, np)
-        if inputs is None:
-            return self._integrate_plainly(integrand, moments, parameters, probabilities)
+        batch, latent = np.shape(parameters["coef"])[1:2], integrand.latent
+        given = np.empty((5, *batch, len(self)))
+        given[0], given[1], given[2], given[3] = integrand[2:]
+        given[4] = 0.5 if probabilities is None else probabilities
+        results, inputs = np.empty((4, *batch, len(self))), None
+        names = [] if latent is None else latent.variables.values()
+        for draw in np.ndindex(batch):
+            own = {name: parameters[name][(..., *draw, 0) if batch else ...] for name in names}
+            *moments, wanted = given[(slice(None), *draw)]
+            if names or inputs is None:
+                inputs = self.likelihood.kernel_inputs(self.values, latent, own, np)
+            if inputs is None:
+                with self._lock:
+                    result = self._integrate_plainly(integrand, moments, own, wanted)
+            else:
+                is_fixed = latent is not None and not names
+                wanted = wanted[:0] if probabilities is None else wanted
+                result = self._integrate_by_kernel(inputs, moments, wanted, is_fixed)
+            results[(slice(len(result)), *draw)] = result
+        if np.isnan(results[0]).any():
+            raise ValueError(
+                "The latent cannot be integrated to 1e-6 at some posterior draws. Check that the "
+                "fit converged; for a measure of your own, raise its `nodes`."
+            )
+        return results
+
+    def _integrate_by_kernel(
+        self, inputs: tuple, moments: list[np.ndarray], probabilities: np.ndarray, is_fixed: bool
+    ) -> tuple[np.ndarray, ...]:
         test, responses, outcomes = inputs
-        if self._packed is None:
-            self._packed = pack(responses, test[3])
-        options = np.array([families.KERNEL_CODES[self.likelihood.family], 0])
-        _, logp, on_mean, on_variance, *_, quantiles = integrate(
-            self._zeros + 1, *moments, *test, *self._packed, outcomes, options, probabilities
-        )
+        family = families.KERNEL_CODES[self.likelihood.family]
+        is_stored = is_fixed and family != POISSON and not len(probabilities)
+        with self._lock:
+            if self._packed is None:
+                self._packed = pack(responses, test[3])
+            if is_stored and self._table is None:
+                self._table = tabulate(responses, test, self._packed)
+        arrays = self._ones, *moments, *test, *self._packed, outcomes, np.array([family, 0])
+        if is_stored and self._table is not None:
+            _, logp, on_mean, on_variance, *rest = integrate_stored(*arrays, *self._table)
+        else:
+            _, logp, on_mean, on_variance, *rest = integrate(*arrays, probabilities)
         # A normal mixture's gradients are its posterior moments.
         prior = moments[1]
-        return logp, prior * on_mean, prior + prior**2 * (2 * on_variance - on_mean**2), quantiles
+        result = logp, prior * on_mean, prior + prior**2 * (2 * on_variance - on_mean**2)
+        return (*result, rest[-1]) if len(probabilities) else result
 
     def _integrate_plainly(
         self,
@@ -118,11 +156,7 @@ class People:
         parameters: Mapping[str, Any],
         probabilities: np.ndarray,
     ) -> tuple[np.ndarray, ...]:
-        assert integrand.latent is not None
-        own = {
-            name: np.asarray(parameters[name], float)
-            for name in integrand.latent.variables.values()
-        }
+        own = {name: np.asarray(value, float) for name, value in parameters.items()}
         if self._quadrature is None:
             value, vectors = pt.dmatrix(), [pt.dvector() for _ in moments]
             tensors = {name: pt.tensor(dtype="float64", shape=x.shape) for name, x in own.items()}
@@ -135,8 +169,6 @@ class People:
         weights = np.exp(log_weights)
         mean = (weights * nodes).sum(axis=1)
         variance = (weights * (nodes - mean[:, None]) ** 2).sum(axis=1)
-        if not len(probabilities):
-            return logp, mean - moments[0], variance, probabilities
         # Each node's mass is spread over its cell, then the added variance is taken back.
         passed, people = weights.cumsum(axis=1), np.arange(len(self))
         cell = np.minimum((passed < probabilities[:, None]).sum(axis=1), nodes.shape[1] - 1)

@@ -26,9 +26,6 @@ class PrePostFit(Fit):
         units = self.data(UNIT_OF_ROW)
         return np.where((units >= 0)[:, None], self.observed[units], np.nan)
 
-    def parameters(self, at: int) -> dict[str, np.ndarray]:
-        return {name: self.draws(name)[at] for name in self.record["parameters"]}
-
     def estimator_tables(self, rng: np.random.Generator) -> Iterator[pd.DataFrame]:
         (pre, post), design = self.scores.T, self.data("design")
         change, effects = post - pre, self.record["effects"]
@@ -60,10 +57,13 @@ class PrePostFit(Fit):
         has_data = ~np.isnan(self.scores)
         rows = np.flatnonzero(has_data[:, 1] if of == "outcome" else has_data.any(axis=1))
         data = {name: self.data(name)[rows] for name in self.record["recipes"]}
-        scores, result = self.scores[rows], np.empty((self.size, len(rows)))
-        for at in range(self.size):
+        scores = self.scores[rows]
+
+        def score(at: np.ndarray) -> np.ndarray:
             first, second = _LIKELIHOOD.parts(scores, data, self.parameters(at), np)
-            result[at] = second if of == "outcome" else first + second
+            return second if of == "outcome" else first + second
+
+        result = self.for_every_draw(score, rows.shape)
         return self.by_draw(result, ("person",), person=self.data(UNIT_OF_ROW)[rows])
 
     def predict(self, new_data: Any, rng: np.random.Generator) -> xr.DataArray:
@@ -76,7 +76,9 @@ class PrePostFit(Fit):
             name: formulas.rebuild_design(recipe, frame, context=self.context)
             for name, recipe in self.record["recipes"].items()
         }
-        result = np.empty((self.size, len(frame)))
-        for at in range(self.size):
-            result[at] = _LIKELIHOOD.draw_post(rng, pre, data, self.parameters(at))
+        result = self.for_every_draw(
+            lambda at, own: _LIKELIHOOD.draw_post(own, pre, data, self.parameters(at)),
+            pre.shape,
+            rng,
+        )
         return self.by_draw(result, ("row",)).rename(post_name)

@@ -51,7 +51,7 @@ def rank(
     if draws is not None and not (isinstance(draws, numbers.Integral) and draws > 0):
         raise ValueError(f"`draws` must be a positive whole number, not {draws!r}.")
     fit, rng = read_fit(idata, latent=latent), np.random.default_rng(seed)
-    units = len(fit.true_value_draws(name, np.empty(0, int), rng)[0])
+    units = len(fit.true_value_labels(name))
     argument, wanted = (
         ("top", 0.1 if top is None else top) if bottom is None else ("bottom", bottom)
     )

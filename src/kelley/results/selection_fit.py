@@ -48,8 +48,8 @@ class SelectionFit(Fit):
         """Draws of the outcome's slope on each stored column."""
         return self.draws("selection_coef" if self.has_extra_selector else "coef")
 
-    def residual_sd(self, at: int) -> float | None:
-        return self.draws("residual_sd")[at] if self.record["family"] == "gaussian" else None
+    def residual_sd(self, at: int | np.ndarray) -> np.ndarray | None:
+        return self.draws("residual_sd")[at, None] if self.record["family"] == "gaussian" else None
 
     def estimator_tables(self, rng: np.random.Generator) -> Iterator[pd.DataFrame]:
         return estimator_tables(self, rng)
@@ -82,20 +82,22 @@ class SelectionFit(Fit):
     def log_likelihood(self, of: str) -> xr.DataArray:
         is_everyone = of == "all" and not self.record["has_summary"]
         rows = np.flatnonzero(self.seen | is_everyone)
-        design, outcome, slopes = (
-            self.data("design")[self.seen],
-            self.outcome[self.seen],
-            self.slopes,
-        )
-        result, seen = np.zeros((self.size, len(rows)), float), np.flatnonzero(self.seen[rows])
-        for at in range(self.size):
-            result[at, seen] = outcome_logp(outcome, design @ slopes[at], self.residual_sd(at), np)
+        design, outcome = self.data("design")[self.seen], self.outcome[self.seen]
+        seen, slopes = np.flatnonzero(self.seen[rows]), self.slopes
         if is_everyone:
             _, inverse, _, to_tilt = geometry(self.basis, np.ones(len(rows)))
-            whitened, shifts = self.basis @ inverse, self.draws("applicants_z") / len(rows) ** 0.5
+            whitened = np.asfortranarray(self.basis @ inverse)
+            shifts = self.draws("applicants_z") / len(rows) ** 0.5
             tilts = unpack(shifts @ to_tilt, len(inverse), 0.0, np)
-            for at in range(self.size):
-                result[at] += log_tilt(whitened, tilts[at], shifts[at], np)
+
+        def score(at: np.ndarray) -> np.ndarray:
+            logp = np.zeros((len(at), len(rows)))
+            if is_everyone:
+                logp += log_tilt(whitened, tilts[at], shifts[at], np)
+            logp[:, seen] += outcome_logp(outcome, slopes[at] @ design.T, self.residual_sd(at), np)
+            return logp
+
+        result = self.for_every_draw(score, rows.shape)
         return self.by_draw(result, ("person",), person=self.data(UNIT_OF_ROW)[rows])
 
     def predict(self, new_data: Any, rng: np.random.Generator) -> xr.DataArray:
@@ -111,10 +113,12 @@ class SelectionFit(Fit):
             else:
                 # Without the selector, its own part of the outcome is more noise.
                 unknown = np.abs(self.slopes[:, -1]) * self.roots[:, -1, -1]
-        result = np.empty((self.size, len(frame)))
-        for at in range(self.size):
-            predictor = design @ slopes[at]
-            if unknown[at]:
-                predictor = rng.normal(predictor, unknown[at])
-            result[at] = draw_outcome(rng, predictor, self.residual_sd(at))
+
+        def draw(at: np.ndarray, own: np.random.Generator) -> np.ndarray:
+            predictor = slopes[at] @ design.T
+            if unknown.any():
+                predictor = own.normal(predictor, unknown[at, None])
+            return draw_outcome(own, predictor, self.residual_sd(at))
+
+        result = self.for_every_draw(draw, (len(frame),), rng)
         return self.by_draw(result, ("row",)).rename(self.record["outcome"])

@@ -59,6 +59,6 @@ def plausible_values(
     if not isinstance(n, numbers.Integral) or n < 1:
         raise ValueError(f"`n` must be a positive whole number, not {n!r}.")
     fit, rng = read_fit(idata, latent=latent), np.random.default_rng(seed)
+    refuse_many_draws(n, len(fit.true_value_labels(name)), "Lower `n`.")
     index, draws = fit.true_value_draws(name, rng.choice(fit.size, n, replace=n > fit.size), rng)
-    refuse_many_draws(n, len(index), "Lower `n`.")
     return pd.DataFrame({f"pv{at}": draw for at, draw in enumerate(draws, 1)}, index=index)

@@ -28,7 +28,7 @@ def hand_written(data):
         pm.Deterministic("conditioning_coef", pm.math.concatenate([[-means @ slopes], slopes]))
         skill = pm.Normal("skill", (design[:, 1:] - means) @ slopes, 1)
         a = pm.LogNormal("a", 0, 1, shape=len(items))
-        b = pm.Normal("b", 0, 3, shape=len(items))
+        b = pm.Normal("b", 0, 3 * pm.math.sqrt(a**-2 + 1 / 2.9), shape=len(items))
         c = pm.Beta("c", 5, 17, shape=len(items))
         chance = c + (1 - c) * pm.math.sigmoid(a * (skill[:, None] - b))
         pm.Bernoulli("responses", chance, observed=people[items].to_numpy(int))
