@@ -24,7 +24,7 @@ def arguments_by_name(rows):
     }
     return named | {
         **{"mean": 100, "sd": 15, "applicant_sd": 1, "selected_sd": 0.8, "shape": 4, "length": 2},
-        **{"error_cov": np.eye(4), "applicant_cov": 0.5 + 2 * np.eye(2), "variances": [3, 1]},
+        **{"error_cov": np.eye(4), "applicant_cov": 0.5 + 2 * np.eye(3), "variances": [3, 1]},
         **{"predictors": applicants[["test", "grades"]], "outcome": applicants["gpa"]},
         **{"estimates": rng.normal(size=(10, rows)), "standard_errors": 1.0, "slopes": np.ones(4)},
         **{"periods": [1, 3, 12], "trials": rows, "rate": 0.05, "pre": "pre", "post": "post"},

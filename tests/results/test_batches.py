@@ -6,6 +6,7 @@ import pytest
 import kelley as kl
 from kelley.results.batches import in_threads
 from kelley.results.fit import read_fit
+from kelley.results.summaries import interval
 from tests.fixtures.make import FOLDER
 
 
@@ -28,3 +29,11 @@ def test_threads_keep_the_order_and_read_ahead_only_a_little():
     assert [next(results) for _ in range(50)] == list(range(0, 100, 2))
     results.close()
     assert next(numbers) < 5000
+
+
+@pytest.mark.parametrize("shape", [(1,), (2, 3), (7,), (400, 2, 3)])
+def test_intervals_are_numpys_quantiles(shape):
+    draws = np.random.default_rng(0).normal(size=shape)
+    draws.flat[-1] = np.nan if len(shape) > 1 else 0
+    expected = np.quantile(draws, [0.055, 0.945], axis=0, method="hazen")
+    np.testing.assert_allclose(interval(draws), expected)

@@ -267,7 +267,7 @@ def test_drifting_rates_are_drawn_from_their_posterior(shape, drift):
     ones = np.ones(2 * units)
     rates = Rates(Panel(counts, ones[:, None], ones, unit, period, 0 * ones))
     parameters = {"coef": np.log([4.0]), "shape": shape, "drift_shape": drift}
-    draws = rates.draw(parameters, rng)
+    draws = rates.sampler(parameters)(rng)
     # A posterior draw has the same joint distribution with the data as the truth has.
     for rows in (rates.events <= 2, rates.events >= 12):
         assert stats.ks_2samp(draws[rows], truth[rows]).pvalue > 0.001

@@ -57,13 +57,17 @@ def geometry(matrix: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
 def log_tilt(whitened: Any, tilt: Any, shift: Any, xp: Any) -> Any:
     """Each row's log-likelihood, relative to the sample's own. Leading axes are kept."""
     quadratic = ((tilt @ whitened.T) * whitened.T).sum(axis=-2)
-    return quadratic - tilt_cost(tilt, shift, xp)[..., None]
+    trace = xp.diagonal(tilt, 0, tilt.ndim - 2, tilt.ndim - 1).sum(axis=-1)
+    return quadratic - (trace + 0.5 * (shift**2).sum(axis=-1))[..., None]
 
 
-def tilt_cost(tilt: Any, shift: Any, xp: Any) -> Any:
-    return xp.diagonal(tilt, 0, tilt.ndim - 2, tilt.ndim - 1).sum(axis=-1) + 0.5 * (shift**2).sum(
-        axis=-1
-    )
+def total_log_tilt(
+    whitened: TensorVariable, weights: TensorVariable, to_tilt: TensorVariable, shift: Any
+) -> TensorVariable:
+    """The weighted sum of `log_tilt`, which is a quadratic in `shift`."""
+    products = (whitened.T * weights) @ whitened - weights.sum() * pt.eye(whitened.shape[1])
+    [packed] = ahead(lambda matrix: [matrix[pairs(len(matrix))]], products)
+    return (shift * (packed @ to_tilt - 0.5 * weights.sum() * shift)).sum()
 
 
 def moments_from_rows(matrix: np.ndarray, weights: TensorVariable) -> dict[str, TensorVariable]:
@@ -77,6 +81,7 @@ def moments_from_rows(matrix: np.ndarray, weights: TensorVariable) -> dict[str, 
         "moments": _add_moments(root, spread @ shift, order),
         "shift": shift,
         "tilt": unpack(to_tilt @ shift, order, 0.0, pt),
+        "to_tilt": to_tilt,
         "whitener": inverse,
     }
 

@@ -11,7 +11,7 @@ from pymc.distributions.dist_math import normal_lcdf
 from pytensor.tensor import TensorVariable
 from scipy import special
 
-from kelley.builders.applicant_moments import log_tilt, tilt_cost
+from kelley.builders.applicant_moments import log_tilt, total_log_tilt
 from kelley.integration.ahead import ahead
 from kelley.integration.normal import masked
 from kelley.integration.observed import Arrays, Likelihood, Tensors
@@ -58,10 +58,8 @@ class SelectionLikelihood(Likelihood):
         seen = summarised(seen) if "residual_sd" in parameters else distinct(seen)[0]
         total = (seen.weights * self._outcome(seen.value, seen.data, parameters)).sum()
         if self.modelled:
-            whitened, tilt = _whitened(rows.value, parameters), parameters["tilt"]
-            products = (whitened.T * rows.weights) @ whitened
-            total += (products * tilt).sum()
-            total -= rows.weights.sum() * tilt_cost(tilt, parameters["shift"], pt)
+            whitened, shift = _whitened(rows.value, parameters), parameters["shift"]
+            total += total_log_tilt(whitened, rows.weights, parameters["to_tilt"], shift)
         return self.logp(rows.value, rows.data, parameters), total
 
     def conditions(self, parameters: Tensors) -> list[TensorVariable]:

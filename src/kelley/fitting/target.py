@@ -11,6 +11,7 @@ import pytensor.tensor as pt
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.replace import graph_replace, vectorize_graph
 from pytensor.graph.traversal import ancestors
+from pytensor.link.numba.dispatch.basic import numba_njit
 
 from kelley.fitting import native
 from kelley.fitting.fingerprint import fingerprint
@@ -48,13 +49,14 @@ class Target:
         self.terms = {owner.name: term for owner, term in zip(owners, terms, strict=True)}
         """Each variable's or potential's log-densities, as a graph of `parameters`."""
         data, [logp], self._arrays = self._open([pt.sum(list(map(total_of, terms)))])
-        for variable in ancestors([logp]):
-            if variable.owner is not None and isinstance(variable.owner.op, CompiledOp):
-                variable.owner.op.kernel.link()
-        key = fingerprint([*self.parameters, *data], [logp], model.check_bounds)
-        self.function = native.logp_function(
-            self.parameters, data, key, lambda: self._compile(data, logp)
-        )
+        with native.garbage_left():
+            for variable in ancestors([logp]):
+                if variable.owner is not None and isinstance(variable.owner.op, CompiledOp):
+                    variable.owner.op.kernel.link()
+            key = fingerprint([*self.parameters, *data], [logp], model.check_bounds)
+            self.function = native.logp_function(
+                self.parameters, data, key, lambda: self._compile(data, logp)
+            )
         self._origin = np.zeros(self.size)
         self._table = self.table(self._origin, None)
 
@@ -118,4 +120,5 @@ class Target:
                 mode="NUMBA",
                 on_unused_input="ignore",
             )
-        return function.vm.jit_fn
+        # Only compiled code calls it, so it needs no wrapper for Python, which is slow to build.
+        return numba_njit(function.vm.jit_fn.py_func)

@@ -167,8 +167,9 @@ class Items(Measure):
             return {}
         at = shared(np.flatnonzero(guesses[self._owners][is_difficulty]))
         lucky, failing = (values[name] for name in names)
-        unable = failing[at].inc(pt.softplus(lucky))
-        return dict(zip(names, (lucky - pt.softplus(unable[at]), unable), strict=True))
+        # Not `pt.softplus`, which runs element by element when `fit` converts the draws.
+        unable = failing[at].inc(pt.log1p(pt.exp(lucky)))
+        return dict(zip(names, (lucky - pt.log1p(pt.exp(unable[at])), unable), strict=True))
 
     @cached_property
     def first_step(self) -> np.ndarray:

@@ -64,7 +64,5 @@ def _top_tenth_tables(
 
     picked = fit.population.subset(units[top])
     chosen = fit.spread(max(400, 20_000_000 // len(top)))
-    draws = [
-        shares @ (picked.scale(own) * picked.draw(own, rng)) for own in map(fit.parameters, chosen)
-    ]
+    draws = [shares @ values for values in fit.true_draws(picked, chosen, rng)]
     yield model_rows(["top_tenth"], np.array(draws))

@@ -1,6 +1,7 @@
 """The results of `gamma_poisson` and `beta_binomial`."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -15,12 +16,14 @@ from kelley.inputs import formulas, frames
 from kelley.inputs.labels import decode_index, decode_label
 from kelley.inputs.limits import refuse_many_draws
 from kelley.inputs.panels import STORED, Panel, read_panel
+from kelley.results.batches import batches, in_threads
 from kelley.results.count_estimators import estimator_tables
 from kelley.results.count_posterior import Population, Proportions, Rates
 from kelley.results.fit import Fit
 from kelley.results.summaries import THIN, interval
 
 _CELLS_AT_ONCE, _CELLS_IN_ALL = 4_000_000, 20_000_000
+_LEAST_THREADED = 2000
 
 
 class CountFit(Fit):
@@ -45,7 +48,13 @@ class CountFit(Fit):
     def estimator_tables(self, rng: np.random.Generator) -> Iterator[pd.DataFrame]:
         return estimator_tables(self, rng)
 
-    def true_values(self, name: str | None, new_data: Any) -> pd.DataFrame:
+    def true_means(self, name: str | None) -> pd.DataFrame:
+        # Intervals from moments need no draws, and are not kept.
+        return self.true_values(name, None, from_moments=True)[["observed", "mean"]]
+
+    def true_values(
+        self, name: str | None, new_data: Any, from_moments: bool = False
+    ) -> pd.DataFrame:
         self._refuse_name(name)
         if new_data is None:
             labels, population = self.unit_labels, self.population
@@ -66,7 +75,9 @@ class CountFit(Fit):
         step = _CELLS_AT_ONCE // (100 if is_conjugate else len(chosen)) * 4
         rng = np.random.default_rng(0)
         summaries = [
-            self._summarise(population.subset(kinds[at : at + step]), chosen, rng, is_conjugate)
+            self._summarise(
+                population.subset(kinds[at : at + step]), chosen, rng, is_conjugate or from_moments
+            )
             for at in range(0, len(kinds), step)
         ]
         table = pd.DataFrame(
@@ -81,9 +92,13 @@ class CountFit(Fit):
         self, name: str | None, chosen: np.ndarray, rng: np.random.Generator
     ) -> tuple[pd.Index, Iterator[np.ndarray]]:
         self._refuse_name(name)
-        units = self.population
-        draws = (units.scale(own) * units.draw(own, rng) for own in map(self.parameters, chosen))
-        return self.unit_labels, draws
+        return self.unit_labels, self.true_draws(self.population, chosen, rng)
+
+    def true_draws(
+        self, units: Population, chosen: np.ndarray, rng: np.random.Generator
+    ) -> Iterator[np.ndarray]:
+        prepared = self._each(units, chosen, lambda own: (units.scale(own), units.sampler(own)))
+        return (scale * draw(rng) for scale, draw in prepared)
 
     def log_likelihood(self, of: str) -> xr.DataArray:
         units = self.population.subset(np.flatnonzero(self.panel.has_data))
@@ -110,11 +125,21 @@ class CountFit(Fit):
         for at in range(self.size):
             fitted = self.parameters(at)
             ahead = fitted if effects is None else fitted | {"period_effect": effects[at]}
-            latents = new.draw(ahead, rng)
+            latents = new.sampler(ahead)(rng)
             if known is not None:
-                latents[places >= 0] = known.draw(fitted, rng)
+                latents[places >= 0] = known.sampler(fitted)(rng)
             result[at] = new.draw_rows(latents, ahead, rng)
         return self.by_draw(result, ("row",)).rename(self.columns["outcome"])
+
+    def _each(self, units: Population, chosen: np.ndarray, work: Callable) -> Iterator[Any]:
+        """`work` for each chosen draw's parameters, on threads where its arrays are long enough."""
+
+        def run(batch: np.ndarray) -> list[Any]:
+            return [work(self.parameters(at)) for at in batch]
+
+        is_long = units.counts.size >= _LEAST_THREADED
+        runs = (in_threads if is_long else map)(run, batches(chosen, len(units.events)))
+        return itertools.chain.from_iterable(runs)
 
     def _population(self, panel: Panel) -> Population:
         return Rates(panel) if self.builder == "gamma_poisson" else Proportions(panel)
@@ -146,23 +171,21 @@ class CountFit(Fit):
         return effects
 
     def _summarise(
-        self, units: Population, chosen: np.ndarray, rng: np.random.Generator, is_conjugate: bool
+        self, units: Population, chosen: np.ndarray, rng: np.random.Generator, from_moments: bool
     ) -> np.ndarray:
         count = len(units.events)
         first, sums = units.moments(self.parameters(chosen[0]))[0], np.zeros((4, count))
-        draws = np.empty((0 if is_conjugate else len(chosen), count))
-        for number, parameters in enumerate(map(self.parameters, chosen)):
-            mean, variance, weight = units.moments(parameters)
+        for mean, variance, weight in self._each(units, chosen, units.moments):
             sums += mean - first, (mean - first) ** 2, variance, weight
-            if not is_conjugate:
-                draws[number] = units.scale(parameters) * units.draw(parameters, rng)
         moved, squared, within, weight = sums / len(chosen)
         mean, variance = first + moved, within + np.maximum(squared - moved**2, 0)
-        if is_conjugate:
+        if from_moments:
             tail = (1 - interval_probability()) / 2
             ends = np.array([units.quantile(mean, variance, share) for share in (tail, 1 - tail)])
         else:
-            ends = interval(draws)
+            ends = interval(
+                np.fromiter(self.true_draws(units, chosen, rng), (float, (count,)), len(chosen))
+            )
         return np.column_stack([mean, np.sqrt(variance), *ends, weight])
 
     def _refuse_name(self, name: str | None) -> None:

@@ -1,7 +1,7 @@
 """Units' true rates and probabilities given one draw of the parameters, exactly and in NumPy."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -19,6 +19,7 @@ from kelley.integration import counts as kernels
 from kelley.integration.count_rows import first_of
 
 Parameters = Mapping[str, np.ndarray]
+Sampler = Callable[[np.random.Generator], np.ndarray]
 
 
 class Population(ABC):
@@ -53,8 +54,8 @@ class Population(ABC):
         """The true values' means and variances, and the weights on the units' own data."""
 
     @abstractmethod
-    def draw(self, parameters: Parameters, rng: np.random.Generator) -> np.ndarray:
-        """Each unit's latent."""
+    def sampler(self, parameters: Parameters) -> Sampler:
+        """Draws each unit's latent. The work that needs no random numbers is done already."""
 
     @abstractmethod
     def logp(self, parameters: Parameters) -> np.ndarray:
@@ -76,7 +77,7 @@ class Rates(Population):
     def scale(self, parameters: Parameters) -> np.ndarray:
         """The untreated rate in a typical period, at the covariates of the baseline rows."""
         rates = np.exp(self.patterns["design"] @ parameters["coef"])
-        return np.einsum("us,us->u", self._shares, rates[self.pattern])
+        return (self._shares * rates.take(self._by_slot[1])).sum(axis=0)
 
     def moments(self, parameters: Parameters) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         shape, expected = parameters["shape"], self._expected(parameters)
@@ -84,19 +85,19 @@ class Rates(Population):
             _, mean, variance, *_ = self._integrate(parameters)
             # Drift adds noise that no exposure removes, so a row counts for less.
             expected /= 1 + expected * (1 + 1 / shape) / parameters["drift_shape"]
-            evidence = expected.sum(axis=1)
+            evidence = expected.sum(axis=0)
         else:
-            evidence = expected.sum(axis=1)
+            evidence = expected.sum(axis=0)
             mean = (shape + self.events) / (shape + evidence)
             variance = mean / (shape + evidence)
         scale = self.scale(parameters)
         return scale * mean, scale**2 * variance, evidence / (shape + evidence)
 
-    def draw(self, parameters: Parameters, rng: np.random.Generator) -> np.ndarray:
+    def sampler(self, parameters: Parameters) -> Sampler:
         if "drift_shape" in parameters:
-            return self._draw_drifting(parameters, rng)
-        shape, expected = parameters["shape"], self._expected(parameters).sum(axis=1)
-        return rng.standard_gamma(shape + self.events) / (shape + expected)
+            return self._drifting_sampler(parameters)
+        shape, expected = parameters["shape"], self._expected(parameters).sum(axis=0)
+        return lambda rng: rng.standard_gamma(shape + self.events) / (shape + expected)
 
     def logp(self, parameters: Parameters) -> np.ndarray:
         shape, expected = parameters["shape"], self._expected(parameters)
@@ -104,7 +105,7 @@ class Rates(Population):
         if "drift_shape" in parameters:
             rising = self._count_tallies.rising(parameters["drift_shape"]).sum(axis=1)
             return result + rising + self._integrate(parameters)[0]
-        spread = (shape + self.events) * np.log1p(expected.sum(axis=1) / shape)
+        spread = (shape + self.events) * np.log1p(expected.sum(axis=0) / shape)
         return result + self._event_tallies.rising(shape) - spread
 
     def draw_rows(
@@ -122,7 +123,11 @@ class Rates(Population):
         weights = self.size * self.panel.padded(self.panel.before)
         for fallback in (self.size, self.panel.cells >= 0):
             weights = np.where(weights.any(axis=1, keepdims=True), weights, fallback)
-        return weights / weights.sum(axis=1, keepdims=True)
+        return np.ascontiguousarray(weights.T / weights.sum(axis=1))
+
+    @cached_property
+    def _by_slot(self) -> list[np.ndarray]:
+        return [np.ascontiguousarray(x.T) for x in (self.size, self.pattern, self.counts)]
 
     @cached_property
     def _constant(self) -> np.ndarray:
@@ -143,7 +148,9 @@ class Rates(Population):
         return Tallies(self.events)
 
     def _expected(self, parameters: Parameters) -> np.ndarray:
-        return self.size * np.exp(log_rate(self.patterns, parameters, np))[self.pattern]
+        """By slot and unit, the order in which NumPy sums a few slots quickly."""
+        size, pattern, _ = self._by_slot
+        return size * np.exp(log_rate(self.patterns, parameters, np)).take(pattern)
 
     def _integrate(self, parameters: Parameters) -> list[np.ndarray]:
         """The integral; the multiplier's mean and variance; its log's mode and curvature."""
@@ -162,34 +169,38 @@ class Rates(Population):
             )
         return [integral, *rest]
 
-    def _draw_drifting(self, parameters: Parameters, rng: np.random.Generator) -> np.ndarray:
+    def _drifting_sampler(self, parameters: Parameters) -> Sampler:
         """Rejection under two tangents, which lie above a log-concave density."""
         shape, drift = parameters["shape"], parameters["drift_shape"]
-        scaled, powers = self._expected(parameters) / drift, drift + self.counts
+        scaled, powers = self._expected(parameters) / drift, drift + self._by_slot[2]
         *_, mode, curvature = self._integrate(parameters)
 
         def height(log_u: np.ndarray, at: np.ndarray | slice) -> np.ndarray:
-            cells = powers[at] * np.log1p(scaled[at] * np.exp(log_u)[:, None])
-            return self.events[at] * log_u + shape * (log_u - np.expm1(log_u)) - cells.sum(axis=1)
+            cells = powers[:, at] * np.log1p(scaled[:, at] * np.exp(log_u))
+            return self.events[at] * log_u + shape * (log_u - np.expm1(log_u)) - cells.sum(axis=0)
 
         reach = np.clip(curvature**-0.5, None, 3.0)
         points, slopes, heights = np.array([mode - reach, mode + reach]), [], []
         for point in points:
-            means = scaled * np.exp(point)[:, None]
-            pull = (powers * means / (1 + means)).sum(axis=1)
+            means = scaled * np.exp(point)
+            pull = (powers * means / (1 + means)).sum(axis=0)
             slopes.append(self.events - shape * np.expm1(point) - pull)
             heights.append(height(point, slice(None)))
         rise, fall = slopes
         past_left = (heights[1] - heights[0] - 2 * reach * fall) / (rise - fall)
         apex, top = points[0] + past_left, heights[0] + rise * past_left
-        result, waiting = np.empty(len(mode)), np.arange(len(mode))
-        while len(waiting):
-            up, down = rise[waiting], fall[waiting]
-            drop, allowance = rng.standard_exponential((2, len(waiting)))
-            slope = np.where(rng.random(len(waiting)) * (up - down) < -down, up, down)
-            proposal = result[waiting] = np.minimum(apex[waiting] - drop / slope, 300.0)
-            waiting = waiting[height(proposal, waiting) < top[waiting] - drop - allowance]
-        return np.exp(result)
+
+        def draw(rng: np.random.Generator) -> np.ndarray:
+            result, waiting = np.empty(len(mode)), np.arange(len(mode))
+            while len(waiting):
+                up, down = rise[waiting], fall[waiting]
+                drop, allowance = rng.standard_exponential((2, len(waiting)))
+                slope = np.where(rng.random(len(waiting)) * (up - down) < -down, up, down)
+                proposal = result[waiting] = np.minimum(apex[waiting] - drop / slope, 300.0)
+                waiting = waiting[height(proposal, waiting) < top[waiting] - drop - allowance]
+            return np.exp(result)
+
+        return draw
 
 
 class Proportions(Population):
@@ -198,8 +209,9 @@ class Proportions(Population):
         total = alpha + beta
         return alpha / total, alpha * beta / total**2 / (total + 1), self.total_size / total
 
-    def draw(self, parameters: Parameters, rng: np.random.Generator) -> np.ndarray:
-        return rng.beta(*self._posterior(parameters))
+    def sampler(self, parameters: Parameters) -> Sampler:
+        alpha, beta = self._posterior(parameters)
+        return lambda rng: np.asarray(rng.beta(alpha, beta))
 
     def logp(self, parameters: Parameters) -> np.ndarray:
         concentration, shares = parameters["concentration"], self._shares(parameters)

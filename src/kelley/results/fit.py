@@ -136,6 +136,9 @@ class Fit:
     def true_values(self, name: str | None, new_data: Any) -> pd.DataFrame:
         self.refuse("true_values")
 
+    def true_means(self, name: str | None) -> pd.DataFrame:
+        return self.true_values(name, None)[["observed", "mean"]]
+
     def true_value_draws(
         self, name: str | None, chosen: np.ndarray, rng: np.random.Generator
     ) -> tuple[pd.Index, Iterator[np.ndarray]]:

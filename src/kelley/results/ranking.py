@@ -73,7 +73,7 @@ def rank(
             ranks[order] += positions
             hits[order[:size]] += 1
 
-    table = fit.true_values(name, None)[["observed", "mean"]]
+    table = fit.true_means(name)
     return table.assign(
         probability=hits / draws,
         expected_rank=ranks / draws,

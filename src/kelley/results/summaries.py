@@ -15,10 +15,15 @@ def interval(draws: np.ndarray) -> np.ndarray:
     probability = interval_probability()
     if rcParams["stats.ci_kind"] == "hdi":
         return np.moveaxis(array_stats.hdi(draws, probability, axis=0), -1, 0)
-    # Hazen's rule is unbiased for draws placed at the middles of equal strata.
-    return np.quantile(
-        draws, [(1 - probability) / 2, (1 + probability) / 2], axis=0, method="hazen"
-    )
+    # Hazen's rule, which is unbiased for draws placed at the middles of equal strata. Sorting is
+    # several times quicker than `np.quantile`.
+    ordered = np.array(np.moveaxis(draws, 0, -1), float, order="C")
+    ordered.sort()
+    places = len(draws) * (1 + np.array([-probability, probability])) / 2 - 0.5
+    below, share = np.divmod(places.clip(0, len(draws) - 1), 1)
+    low, high = (ordered.take(below.astype(int) + at, axis=-1, mode="clip") for at in (0, 1))
+    ends = np.where(np.isnan(ordered[..., -1:]), np.nan, low + share * (high - low))
+    return np.moveaxis(ends, -1, 0)
 
 
 def model_rows(quantities: Sequence[str], draws: np.ndarray) -> pd.DataFrame:
