@@ -46,12 +46,12 @@ def fill_cells(slab: np.ndarray, start: int, theta: Lanes, test: Test) -> None:
         elif guessing[item] > 0:
             logit = slope * (theta - steps[first])
             odds = lanes.exp(lanes.minimum(logit, 0.0 - logit))
-            log_norm = lanes.log(1.0 + odds)
+            share = 1.0 / (1.0 + odds)
             right = lanes.where_above(
                 logit, 0.0, 1.0 + guessing[item] * odds, odds + guessing[item]
             )
-            store(slab, at, math.log1p(-guessing[item]) - lanes.maximum(logit, 0.0) - log_norm)
-            store(slab, at + WIDTH, lanes.log(right) - log_norm)
+            store(slab, at, lanes.log((1.0 - guessing[item]) * share) - lanes.maximum(logit, 0.0))
+            store(slab, at + WIDTH, lanes.log(right * share))
         else:
             # A difference of logistics factors into two logistics and a constant.
             for step in range(count):
