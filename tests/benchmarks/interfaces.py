@@ -67,17 +67,17 @@ def run(name, arguments):
         sizes |= {str(rows): rows for rows in arguments.rows}
         with empty_cache() if arguments.cold else nullcontext():
             job = partial(in_fresh_process, measure, name)
-            runs = {label: job(rows, arguments.pm_sample) for label, rows in sizes.items()}
+            runs = {key: job(rows, rows <= arguments.pm_sample_rows) for key, rows in sizes.items()}
     return pd.concat({label: pd.DataFrame(costs).T for label, costs in runs.items()}, axis=1)
 
 
 def main():
-    names, switch = ["classical", *CASES], {"action": argparse.BooleanOptionalAction}
+    names = ["classical", *CASES]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", choices=names)
     parser.add_argument("--rows", nargs="+", type=int, default=[300, 3000, 30_000])
-    parser.add_argument("--cold", default=True, help="or use the usual cache", **switch)
-    parser.add_argument("--pm-sample", default=True, **switch)
+    parser.add_argument("--no-cold", action="store_false", dest="cold", help="use the usual cache")
+    parser.add_argument("--pm-sample-rows", type=float, default="inf", help="skip it above these")
     parser.add_argument("--csv", type=Path, help="also write the table here")
     arguments, tables = parser.parse_args(), {}
     for statement in IMPORTS:
