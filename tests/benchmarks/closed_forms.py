@@ -27,7 +27,7 @@ def arguments_by_name(rows):
         **{"error_cov": np.eye(4), "applicant_cov": 0.5 + 2 * np.eye(3), "variances": [3, 1]},
         **{"predictors": applicants[["test", "grades"]], "outcome": applicants["gpa"]},
         **{"estimates": rng.normal(size=(10, rows)), "standard_errors": 1.0, "slopes": np.ones(4)},
-        **{"periods": [1, 3, 12], "trials": rows, "rate": 0.05, "pre": "pre", "post": "post"},
+        **{"periods": [1, 3, 12], "trials": 2000, "rate": 0.05, "pre": "pre", "post": "post"},
         "data": kl.simulate.prepost(rows, seed=1),
     }
 

@@ -1,5 +1,7 @@
 """What to expect of the units that were picked for being extreme."""
 
+from functools import lru_cache
+
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -51,10 +53,10 @@ def expected_maximum(n: ArrayLike) -> Values:
     >>> print(expected_maximum(10).round(4))
     1.5388
     """
-    n = check.whole("n", n, 1)[..., None]
-    z = np.linspace(-12, 12, 2401)
+    distinct, places = np.unique(check.whole("n", n, 1), return_inverse=True)
+    n, z = distinct[:, None], np.linspace(-12, 12, 2401)
     density = n * np.exp(stats.norm.logpdf(z) + (n - 1) * special.log_ndtr(z))
-    return integrate.trapezoid(z * density, z)
+    return integrate.trapezoid(z * density, z)[places]
 
 
 def winners_curse(
@@ -76,6 +78,7 @@ def winners_curse(
 
 
 @np.vectorize
+@lru_cache(maxsize=1024)
 def _expected_best_count(arms: float, trials: float, rate: float) -> float:
     # Outside this window, the best count is all but certainly above or below.
     reach = 12 * np.sqrt(trials * rate * (1 - rate)) + 40

@@ -57,8 +57,9 @@ def fit(
     tune
         Warm-up draws for each chain. By default 150 if whitened, otherwise 600.
     target_accept
-        By default 0.8, and a run with divergences is repeated at 0.95, then 0.99. A model with
-        per-person variables runs once, at 0.9.
+        By default, a nearly normal posterior takes one step for each draw. Any other has whole
+        trajectories at 0.8, and a run with divergences is repeated at 0.95, then 0.99. A model
+        with per-person variables runs once, at 0.9. A given value always gets whole trajectories.
     max_treedepth
         A trajectory has at most `2**max_treedepth` steps.
 
