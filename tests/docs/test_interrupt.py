@@ -4,9 +4,11 @@ import pytest
 
 SETUP = """
 import kelley as kl
-people = kl.simulate.two_groups(500, seed=1)
-model = kl.true_score("skill ~ group", people, latent={"skill": kl.Score("test", reliability=0.8)})
-first = kl.fit(model, seed=1)
+import numpy as np
+import pymc as pm
+with pm.Model() as model:
+    pm.StudentT("y", 4, mu=pm.Normal("centre"), observed=np.linspace(-3, 3, 100_000))
+first = kl.fit(model, draws=200, seed=1)
 """
 
 
@@ -20,11 +22,11 @@ def test_an_interrupt_stops_a_fit_and_leaves_the_kernel_usable():
             return client.execute_interactive(code, timeout=300, output_hook=id)["content"]
 
         assert run(SETUP)["status"] == "ok"
-        # This warm-up would take hours, so a reply at all means that the interrupt stopped it.
-        client.execute("kl.fit(model, tune=10**10)", stop_on_error=False)
+        # This warm-up would take over an hour, so a reply at all means that the interrupt stopped it.
+        client.execute("kl.fit(model, tune=5 * 10**6)", stop_on_error=False)
         while client.get_iopub_msg(timeout=60)["msg_type"] != "display_data":
             pass  # until the progress bars show
         client.parent.interrupt_kernel()
         assert client.get_shell_msg(timeout=60)["content"]["ename"] == "KeyboardInterrupt"
-        again = "assert kl.fit(model, seed=1).posterior.equals(first.posterior)"
+        again = "assert kl.fit(model, draws=200, seed=1).posterior.equals(first.posterior)"
         assert run(again)["status"] == "ok"

@@ -22,6 +22,8 @@ jobs = [
     lambda: kl.true_score("skill ~ 1", items, latent={"skill": kl.Items(items.columns)}),
     lambda: kl.gamma_poisson("events ~ 1", people, unit="unit"),
     lambda: kl.fit(kl.true_score("skill ~ 1", people, latent=latent, marginalize=False)),
+    lambda: kl.fit(kl.true_score("skill ~ 1", people, latent=latent), tune=10**10),
+    lambda: kl.fit(kl.true_score("skill ~ 1", people, latent=latent), draws=5 * 10**7),
     lambda: kl.log_likelihood(idata),
     lambda: kl.predict(idata, people),
     lambda: kl.plausible_values(idata, n=10**10),
@@ -41,4 +43,4 @@ for job in jobs:
 @pytest.mark.skipif(sys.platform != "linux", reason="The cap is set from Linux's own figures")
 def test_each_limit_refuses_within_half_a_gigabyte():
     endings = subprocess.check_output([sys.executable, "-c", SCRIPT], text=True).splitlines()
-    assert ["over the limit of" in ending for ending in endings] == [True] * 8, endings
+    assert ["over the limit of" in ending for ending in endings] == [True] * 10, endings

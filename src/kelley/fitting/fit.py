@@ -82,7 +82,9 @@ def fit(
     design = None if survey is None else design_for(model, survey)
     per_person = (model_record(model) or {}).get("per_person", [])
     rng, began = np.random.default_rng(seed), time.time()
-    target = Target(model, None if design is None else design.weights, chains * draws)
+    # nutpie reserves room for the warm-up too, and ends the process if there is none.
+    reserved = chains * (draws + (tune or 0))
+    target = Target(model, None if design is None else design.weights, reserved)
     # Chains already use the cores, and BLAS threads would only spin beside them.
     with ThreadpoolController().limit(limits=1, user_api="blas"):
         has_mode = not per_person and target.size <= MOST_PARAMETERS

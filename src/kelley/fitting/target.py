@@ -23,6 +23,7 @@ from kelley.integration.observed import ObservedRV, total_of
 _DOUBLES = ctypes.POINTER(ctypes.c_double)
 _NO_ROOT = np.empty((0, 0))
 _CHUNK_CELLS = 2**23
+_STATISTICS_PER_DRAW = 20
 
 
 class Target:
@@ -41,8 +42,8 @@ class Target:
         self._value_variables = {variable: named[variable.name] for variable in model.value_vars}
         self.start = np.concatenate([point[p.name].ravel() for p in self.parameters], dtype=float)
         self.size = len(self.start)
-        remedy = "Lower `draws`, or integrate the latents out with `marginalize=True`."
-        refuse_many_draws(draws, self.size, remedy)
+        remedy = "Lower `draws` or `tune`, or integrate the latents out with `marginalize=True`."
+        refuse_many_draws(draws, self.size + _STATISTICS_PER_DRAW, remedy)
 
         owners = [*model.basic_RVs, *model.potentials]
         terms = self.of_parameters(model.logp(owners, sum=False))
