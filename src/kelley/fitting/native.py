@@ -7,7 +7,7 @@ data. On a cache hit PyTensor's rewriting and Numba's compiling are both skipped
 import gc
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -99,10 +99,11 @@ def logp_function(
         at += 1 + variable.ndim
     source = _LOGP_SOURCE.format(length=at, arguments="".join(arguments))
     names = {"np": np, "carray": numba.carray, "pointer": _pointer}
-    try:
+    function = None
+    # Only a cache miss looks `graph` up and fails, so only a miss pays for building it.
+    with suppress(numba.TypingError):
         function = _compile(source, "logp", _LOGP, names, key)
-    except numba.TypingError:
-        # Only a cache miss looks `graph` up, so only a miss pays for building it.
+    if function is None:
         function = _compile(source, "logp", _LOGP, names | {"graph": compile_graph()}, key)
     if key is not None:
         _loaded[key] = function

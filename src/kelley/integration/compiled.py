@@ -26,6 +26,10 @@ from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, compile_numba_functi
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 from pytensor.tensor import TensorVariable
 
+from kelley.integration.cache_lock import lock_cache_writes
+
+lock_cache_writes()
+
 VECTOR = types.Array(types.float64, 1, "C", readonly=True)
 MATRIX = types.Array(types.float64, 2, "C", readonly=True)
 SINGLES = types.Array(types.float32, 1, "C", readonly=True)
