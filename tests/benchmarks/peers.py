@@ -3,6 +3,7 @@
 Each gives the draws and their cost. CmdStan's compiling is left out, as a warm cache would be.
 """
 
+import logging
 import os
 import resource
 import subprocess
@@ -35,6 +36,7 @@ def as_fit(workload, draws):
 def cmdstan(workload, draws):
     from cmdstanpy import CmdStanModel
 
+    logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "model.stan").write_text(workload.STAN)
         model = CmdStanModel(stan_file=Path(folder, "model.stan"))
@@ -49,10 +51,12 @@ def jags(workload, draws):
         Path(folder, "model.bug").write_text(workload.JAGS)
         arrays = workload.arrays(workload.data())
         Path(folder, "data.R").write_text("".join(map(_as_r, arrays, arrays.values())))
+        starts = getattr(workload, "jags_starts", lambda arrays: {})(arrays)
+        starts = "".join(map(_as_r, starts, starts.values()))
 
         def run(chain):
             seed = f'".RNG.name" <- "base::Mersenne-Twister"\n".RNG.seed" <- {chain + 1}\n'
-            Path(folder, f"seed{chain}.R").write_text(seed)
+            Path(folder, f"seed{chain}.R").write_text(seed + starts)
             lines = ["load glm", "model in model.bug", "data in data.R", "compile"]
             lines += [f"parameters in seed{chain}.R", "initialize", "update 1000"]
             lines += [*(f"monitor {name}" for name in workload.MEASURED), f"update {draws}"]

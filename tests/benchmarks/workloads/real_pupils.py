@@ -53,6 +53,11 @@ def arrays(pupils):
     return columns | {"N": len(pupils), "error_sd": (0.2 * columns["pre"].var()) ** 0.5}
 
 
+def jags_starts(given):
+    """From its default, with everyone's skill alike, JAGS does not converge."""
+    return {"skill": given["pre"]}
+
+
 def kelley_model(pupils):
     latent = {"skill": kl.Score("pre", se=arrays(pupils)["error_sd"])}
     return kl.mese("post ~ group + skill", pupils, latent=latent)
