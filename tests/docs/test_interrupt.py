@@ -22,7 +22,7 @@ def test_an_interrupt_stops_a_fit_and_leaves_the_kernel_usable():
             return client.execute_interactive(code, timeout=300, output_hook=id)["content"]
 
         assert run(SETUP)["status"] == "ok"
-        # This warm-up would take over an hour, so a reply at all means that the interrupt stopped it.
+        # This warm-up is over an hour long, so a reply at all means that it was stopped.
         client.execute("kl.fit(model, tune=5 * 10**6)", stop_on_error=False)
         while client.get_iopub_msg(timeout=60)["msg_type"] != "display_data":
             pass  # until the progress bars show

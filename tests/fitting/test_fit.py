@@ -3,6 +3,7 @@
 import _thread
 import threading
 
+import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -90,7 +91,30 @@ def test_single_steps_that_stick_or_shrink_are_not_kept(stay, step, is_good):
     logp[1, -stay:] = 0
     arrays = {"logp": logp, "step_size": np.full((2, 100), step), "diverging": logp < 0}
     statistics = xr.Dataset({name: (("chain", "draw"), x) for name, x in arrays.items()})
-    assert went_well({"single_steps": True}, statistics) == is_good
+    assert went_well({"single_steps": True}, statistics, []) == is_good
+
+
+def test_a_long_tail_is_sampled_well_under_the_defaults():
+    # The data cannot rule out no drift, and the first attempt reaches an ESS of about 200 for it.
+    frame = kl.simulate.fleet(1500, seed=3)
+    model = kl.gamma_poisson(
+        "failures ~ 1", frame, unit="unit", period="period", treatment="treated"
+    )
+    assert az.ess(fit(model).posterior["drift_shape"]) > 400
+
+
+@pytest.mark.parametrize(
+    ("settings", "draws", "is_kept"),
+    [
+        ({"exact_normal_trajectory": True}, 1000, False),
+        ({"exact_normal_trajectory": True}, 100, True),
+        ({}, 1000, True),
+    ],
+)
+def test_poor_mixing_repeats_only_a_long_exact_normal_run(settings, draws, is_kept):
+    statistics = xr.Dataset({"diverging": (("chain", "draw"), np.zeros((4, draws), bool))})
+    assert went_well(settings, statistics, ["The chains disagree."]) == is_kept
+    assert went_well(settings, statistics, [])
 
 
 def test_straightened_items_keep_the_density_and_volumes():

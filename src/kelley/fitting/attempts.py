@@ -13,6 +13,8 @@ _WHITENED_TUNE, _PLAIN_TUNE = 150, 600
 # A little over a quarter turn, after which a normal's draws are slightly negatively correlated.
 _LARGEST_STEP = 1.8
 _LONGEST_STAY = 15
+# A shorter run can fail the checks of mixing under any sampler.
+_LEAST_JUDGED_DRAWS = 500
 
 Settings = dict[str, Any]
 
@@ -37,12 +39,17 @@ def attempts(
         yield from ({"tune": _PLAIN_TUNE, "target_accept": accept} for accept in (0.95, 0.99))
 
 
-def went_well(settings: Settings, stats: xr.Dataset) -> bool:
-    """No divergence; and single steps that kept their length, with no chain stuck in a tail."""
+def went_well(settings: Settings, stats: xr.Dataset, problems: list[str]) -> bool:
+    """Whether to keep a run, given the `problems` that `diagnose` found in it."""
     if stats["diverging"].any():
+        return False
+    # The exact-normal integrator crosses a long tail more slowly than the plain one.
+    is_judged = "exact_normal_trajectory" in settings and stats.sizes["draw"] >= _LEAST_JUDGED_DRAWS
+    if is_judged and problems:
         return False
     if "single_steps" not in settings:
         return True
+    # Single steps must have kept their length, with no chain stuck in a tail.
     if stats["step_size"].mean("draw").min() < np.pi / 2:
         return False
     has_moved = np.ones((stats.sizes["chain"], stats.sizes["draw"] + 1), bool)

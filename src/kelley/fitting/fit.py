@@ -58,8 +58,9 @@ def fit(
         Warm-up draws for each chain. By default 150 if whitened, otherwise 600.
     target_accept
         By default, a nearly normal posterior takes one step for each draw. Any other has whole
-        trajectories at 0.8, and a run with divergences is repeated at 0.95, then 0.99. A model
-        with per-person variables runs once, at 0.9. A given value always gets whole trajectories.
+        trajectories at 0.8, and a run that diverges or mixes poorly is repeated at 0.95, then on
+        divergences at 0.99. A model with per-person variables runs once, at 0.9. A given value
+        always gets one run of whole trajectories.
     max_treedepth
         A trajectory has at most `2**max_treedepth` steps.
 
@@ -103,10 +104,10 @@ def fit(
                 maxdepth=max_treedepth,
                 **settings,
             )
-            if went_well(settings, stats):
+            posterior = _posterior(target, points)
+            problems = diagnose(posterior, stats, per_person)
+            if went_well(settings, stats, problems):
                 break
-        posterior = _posterior(target, points)
-        problems = diagnose(posterior, stats, per_person)
         if sandwich is not None:
             rescaled = sandwich.rescale(points, rng)
             weighted, posterior = posterior, _posterior(target, rescaled.points)
