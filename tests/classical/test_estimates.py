@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -112,3 +114,17 @@ def test_pooled_pisa_regressions_match_mitools(reference, name):
     pooled = rubin([f.coefficients for f in fits], [f.standard_errors for f in fits])
     for ours, key in zip(pooled, ["est", "se", "df", "fraction_missing_information"], strict=True):
         assert_allclose(ours, [term[key] for term in case.fits[name]["estimates"].values()], 1e-5)
+
+
+@pytest.mark.parametrize("family", ["bernoulli", "poisson"])
+def test_repeated_regressions_do_not_pile_up_in_memory(family):
+    rng = np.random.default_rng(0)
+    matrix, y = rng.normal(size=(20_000, 3)), rng.integers(0, 2, 20_000)
+    tracemalloc.start()
+    regress(y, matrix, family)
+    once = tracemalloc.get_traced_memory()[1]
+    for _ in range(10):
+        regress(y, matrix, family)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3 * once

@@ -1,5 +1,6 @@
 """The table in which estimators are compared, and the regressions that fill it."""
 
+import gc
 import warnings
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
@@ -168,4 +169,8 @@ def _maximize(
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore", ModelWarning)
         fit = GLM(y, basis, likelihood, var_weights=weights).fit(start)
-        return fit.params, fit.mu, likelihood.variance(fit.mu)
+        estimate, fitted = fit.params, fit.mu
+    # Each iteration leaves copies of the data in reference cycles, too few to trigger a collection.
+    del fit
+    gc.collect(1)
+    return estimate, fitted, likelihood.variance(fitted)
