@@ -1,13 +1,11 @@
 """Long runs behind the figures in docs/rates.md. `pytest -m slow -s` prints them."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pandas as pd
 import pytest
 
 import kelley as kl
+from tests.memory import figures_and_peak
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::kelley.ConvergenceWarning")]
 PANEL = {"unit": "unit", "period": "period"}
@@ -50,18 +48,15 @@ def test_the_placebo_is_covered(drift_shape):
 
 def test_a_million_units_fit_and_rank_in_under_4_gb():
     script = (
-        "import resource, kelley as kl\n"
+        "import kelley as kl\n"
         "fleet = kl.simulate.fleet(10**6, followup=0, exposure_spread=0.5, seed=1)\n"
         "model = kl.gamma_poisson('failures ~ 1', fleet, exposure='exposure', unit='unit')\n"
         "table = kl.rank(kl.fit(model, seed=1, progressbar=False))\n"
         "truly_top = fleet['true_rate'] > fleet['true_rate'].quantile(0.9)\n"
         "likely = table['probability'] > 0.5\n"
-        "print(table['probability'][likely].mean(), truly_top[likely].mean())\n"
-        "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
+        "print(table['probability'][likely].mean(), truly_top[likely].mean())"
     )
-    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
-    promised, delivered, peak = map(float, printed.split())
-    gigabytes = peak / (2**30 if sys.platform == "darwin" else 2**20)
+    promised, delivered, gigabytes = figures_and_peak(script)
     print(f"\npromised {promised:.3f}, delivered {delivered:.3f}, peak {gigabytes:.2f} GB")
     assert promised == pytest.approx(delivered, abs=0.01)
     assert gigabytes < 4

@@ -1,24 +1,22 @@
 """Long runs of `range_restriction`. Add `-s` to see their figures."""
 
-import subprocess
 import sys
 
 import pytest
 
 from models.admissions import error_table, replicate
+from tests.memory import figures_and_peak
 
 pytestmark = pytest.mark.slow
 
 MILLION = """
-import resource, sys
 import kelley as kl
 
 people = kl.simulate.admissions(1_000_000, seed=1)
 model = kl.range_restriction("gpa ~ test + grades", people, selected_on="composite")
 table = kl.compare_estimators(kl.fit(model, seed=1, progressbar=False))
 row = table.set_index(["estimator", "quantity"]).loc["model", "validity[test]"]
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-print(row["estimate"], row["se"], peak * (1 if sys.platform == "darwin" else 1024))
+print(row["estimate"], row["se"])
 """
 
 
@@ -36,9 +34,7 @@ def test_as_accurate_as_em_with_intervals_that_cover(family, rate):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs the `resource` module")
 def test_a_million_applicants_need_under_two_gigabytes():
-    run = subprocess.run([sys.executable, "-c", MILLION], capture_output=True, text=True)
-    assert run.returncode == 0, run.stderr
-    estimate, se, peak = map(float, run.stdout.split())
-    print(f"\nvalidity {estimate:.4f} ({se:.4f}), peak {peak / 1e9:.2f} GB")
+    estimate, se, peak = figures_and_peak(MILLION)
+    print(f"\nvalidity {estimate:.4f} ({se:.4f}), peak {peak:.2f} GB")
     assert abs(estimate - 0.6) < 4 * se < 0.01
-    assert peak < 2e9
+    assert peak < 2
