@@ -50,9 +50,8 @@ def jags(workload, draws):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "model.bug").write_text(workload.JAGS)
         arrays = workload.arrays(workload.data())
-        Path(folder, "data.R").write_text("".join(map(_as_r, arrays, arrays.values())))
-        starts = getattr(workload, "jags_starts", lambda arrays: {})(arrays)
-        starts = "".join(map(_as_r, starts, starts.values()))
+        Path(folder, "data.R").write_text(_as_r(arrays))
+        starts = _as_r(workload.jags_starts(arrays)) if hasattr(workload, "jags_starts") else ""
 
         def run(chain):
             seed = f'".RNG.name" <- "base::Mersenne-Twister"\n".RNG.seed" <- {chain + 1}\n'
@@ -71,7 +70,11 @@ def jags(workload, draws):
     return as_fit(workload, lambda x: values[..., names.str.partition("[")[0] == x]), cost
 
 
-def _as_r(name, array):
+def _as_r(arrays):
+    return "".join(map(_assignment, arrays, arrays.values()))
+
+
+def _assignment(name, array):
     array = np.asarray(array)
     values = f"c({', '.join(map(str, array.ravel('F')))})"
     if array.ndim > 1:
