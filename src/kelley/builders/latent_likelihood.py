@@ -163,7 +163,7 @@ class LatentLikelihood(Likelihood):
     def is_discrete(self) -> bool:
         return self.family in ("bernoulli", "poisson")
 
-    def integrated(self) -> "LatentLikelihood":
+    def integrated(self) -> LatentLikelihood:
         """The same model with as few latents sampled as a single integral allows."""
         others = [x.name for x in self.latents if not isinstance(x.measure, Score)]
         names = {latent.name for latent in self.latents}

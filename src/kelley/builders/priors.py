@@ -36,7 +36,7 @@ class Priors:
         self.variables: dict[str, str] = {}
         """For each variable that takes a prior, its key."""
 
-    def prefixed(self, prefix: str) -> "Priors":
+    def prefixed(self, prefix: str) -> Priors:
         """The same priors, for variables whose names must not clash with another latent's."""
         view = copy.copy(self)
         view._prefix = prefix

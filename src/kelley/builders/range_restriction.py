@@ -190,7 +190,7 @@ class _Columns:
     @classmethod
     def read(
         cls, design: formulas.Design, frame: pd.DataFrame, selected_on: Any, seen: np.ndarray
-    ) -> "_Columns":
+    ) -> _Columns:
         terms, labels, matrix = design.terms, list(design.terms), design.matrix
         if terms[:1] != ("Intercept",) or len(terms) < 2:
             raise ValueError(

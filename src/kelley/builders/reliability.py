@@ -27,7 +27,7 @@ _POPULATION_SHARES = np.exp(-(_POPULATION**2) / 2) / np.exp(-(_POPULATION**2) / 
 _MOST_PEOPLE = 200
 
 
-def implied_error_variance(model: "LatentModel", at: int, score: Score) -> TensorVariable:
+def implied_error_variance(model: LatentModel, at: int, score: Score) -> TensorVariable:
     """The error variance as a function of the parameters, so that it carries their uncertainty."""
     if score.reliability == 1:
         # Zero times the true variance would reach a square root, whose gradient there is infinite.
@@ -50,14 +50,14 @@ def implied_error_variance(model: "LatentModel", at: int, score: Score) -> Tenso
     return (1 - reliability) / reliability * model.true_variance(at, seen, groups)
 
 
-def mean_error_variance(model: "LatentModel", score: Score) -> TensorVariable:
+def mean_error_variance(model: LatentModel, score: Score) -> TensorVariable:
     """The mean square of a column of standard errors, over the rows that have a score."""
     errors = score.errors(model.frame)
     seen = np.isfinite(errors)
     return model.units.means(np.where(seen, errors, 0.0)[:, None] ** 2, seen)[0]
 
 
-def conditional_reliability(model: "LatentModel", at: int) -> TensorVariable:
+def conditional_reliability(model: LatentModel, at: int) -> TensorVariable:
     """The latent's share of a measure's variance, among people with equal covariates."""
     latent = model.likelihood.latents[at]
     measure, own = latent.measure, latent.own(model.parameters)

@@ -33,7 +33,7 @@ class Units:
         self.weights = self.of(self.row_weights)
 
     @classmethod
-    def one_per_row(cls, is_observed: np.ndarray, dim: str = "person") -> "Units":
+    def one_per_row(cls, is_observed: np.ndarray, dim: str = "person") -> Units:
         return cls(np.where(is_observed, np.cumsum(is_observed) - 1, -1), dim)
 
     def of(self, by_row: TensorVariable) -> TensorVariable:

@@ -18,7 +18,7 @@ def checked(
     """Return `value` as floats, or raise with the first entry that is not `valid`."""
     try:
         array = np.asarray(value, dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(f"`{name}` must be numeric, but got {value!r:.60}.") from None
     wrong = array[~valid(array)]
     if wrong.size:

@@ -134,7 +134,7 @@ def fit_many(
 
 def _run_locally(
     build: Callable, inputs: Mapping, seeds: Mapping, options: dict[str, Any], cores: int
-) -> Generator[tuple[Hashable, _Outcome], None, None]:
+) -> Generator[tuple[Hashable, _Outcome]]:
     workers = min(cores, len(inputs))
     options = options | {"cores": cores // workers}
     if workers == 1:
@@ -146,7 +146,7 @@ def _run_locally(
 
 def _submit(
     executor: Executor, build: Callable, inputs: Mapping, seeds: Mapping, options: dict[str, Any]
-) -> Generator[tuple[Hashable, _Outcome], None, None]:
+) -> Generator[tuple[Hashable, _Outcome]]:
     """Each key with its outcome, as they finish. Only bytes travel, so any executor serves."""
     try:
         common = cloudpickle.dumps((build, options))

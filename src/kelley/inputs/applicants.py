@@ -157,7 +157,7 @@ def _aligned(value: Any, key: str, labels: Sequence[str]) -> np.ndarray:
         value = value.to_numpy()[np.ix_(*([axis.index(x) for x in labels] for axis in axes))]
     try:
         array = np.asarray(value, float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(f"{name} must hold numbers, as in {_EXAMPLE}.") from None
     if array.size == len(labels) == 1:
         array = array.reshape(shape)

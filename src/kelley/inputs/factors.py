@@ -42,7 +42,7 @@ class Memory:
         }
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> "Memory":
+    def from_json(cls, saved: Mapping[str, Any]) -> Memory:
         """Return the memory that `to_json` wrote."""
         levels = {factor: decode_index(index) for factor, index in saved["levels"].items()}
         return cls(dict(saved["numeric"]), _decode_state(saved["states"]), levels)

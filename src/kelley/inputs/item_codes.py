@@ -31,7 +31,7 @@ def read_answers(frame: pd.DataFrame, items: Sequence[str]) -> list[Answers]:
         series = frames.column(frame, frames.column_key(frame, item))
         try:
             positions, distinct = pd.factorize(series)
-        except (TypeError, NotImplementedError):
+        except TypeError, NotImplementedError:
             raise TypeError(f"Item {show(item)} must hold one number or word per row.") from None
         small = positions.astype(np.min_scalar_type(-len(distinct) - 1))
         answers.append(Answers(item, [read_code(value) for value in distinct], small))

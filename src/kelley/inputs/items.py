@@ -71,7 +71,7 @@ class ItemTable:
         }
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> "ItemTable":
+    def from_json(cls, saved: Mapping[str, Any]) -> ItemTable:
         """Return the table that `to_json` wrote."""
         return cls(
             names=tuple(saved["names"]),

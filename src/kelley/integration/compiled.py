@@ -57,7 +57,7 @@ class Compiled:
     """
 
     def __init__(
-        self, function: Callable, argument_types: Sequence[Any], calls: Sequence["Compiled"]
+        self, function: Callable, argument_types: Sequence[Any], calls: Sequence[Compiled]
     ) -> None:
         self.function, self.argument_types, self.calls = function, tuple(argument_types), calls
         self.path = f"{function.__module__}:{function.__name__}"

@@ -45,7 +45,7 @@ class Normal:
 
     def given_reading(
         self, loadings: Loadings, value: Any, error_variance: Any, seen: Any, xp: Any
-    ) -> tuple["Normal", Any]:
+    ) -> tuple[Normal, Any]:
         """Update on `value` = weighted sum + error, where `seen` is 1. Also gives its logp."""
         mean, variance, cross = self.project(loadings)
         # The blank's stand-in variance keeps a zero from being divided by.
@@ -54,12 +54,12 @@ class Normal:
         logp = -0.5 * (seen * xp.log(2 * math.pi * variance) + precision * residual**2)
         return self._moved(cross, residual, precision), logp
 
-    def given_sum(self, loadings: Loadings, value: Any) -> "Normal":
+    def given_sum(self, loadings: Loadings, value: Any) -> Normal:
         """Update on the exact value of a weighted sum."""
         mean, variance, cross = self.project(loadings)
         return self._moved(cross, value - mean, 1 / (variance + 1e-300))
 
-    def given(self, name: str, value: Any) -> "Normal":
+    def given(self, name: str, value: Any) -> Normal:
         """The other latents, given this one."""
         updated = self.given_sum({name: 1.0}, value)
         return Normal(
@@ -67,7 +67,7 @@ class Normal:
             {pair: entry for pair, entry in updated.covariances.items() if name not in pair},
         )
 
-    def _moved(self, cross: Mapping[str, Any], residual: Any, precision: Any) -> "Normal":
+    def _moved(self, cross: Mapping[str, Any], residual: Any, precision: Any) -> Normal:
         gains = {name: covariance * precision for name, covariance in cross.items()}
         return Normal(
             {name: mean + gains[name] * residual for name, mean in self.means.items()},

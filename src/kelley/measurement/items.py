@@ -80,7 +80,7 @@ class Items(Measure):
         return table_from_parameters(self.columns, **self._given)
 
     @classmethod
-    def from_table(cls, table: ItemTable) -> "Items":
+    def from_table(cls, table: ItemTable) -> Items:
         items = cls.__new__(cls)
         items.columns, items.table = table.names, table
         items.sets_location = bool(table.fixed.any())
@@ -90,7 +90,7 @@ class Items(Measure):
             items.unit = float(np.exp(-np.nanmean(np.log(table.a))))
         return items
 
-    def bind(self, frame: pd.DataFrame) -> tuple["Items", np.ndarray]:
+    def bind(self, frame: pd.DataFrame) -> tuple[Items, np.ndarray]:
         if not hasattr(self, "_given"):
             return self, self.read(frame)
         responses, table = read_items(frame, self.columns, **self._given, **self._coding)

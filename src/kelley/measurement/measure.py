@@ -92,7 +92,7 @@ class Measure:
         """What must hold of the parameters, whatever support a user's prior has."""
         return []
 
-    def bind(self, frame: pd.DataFrame) -> tuple["Measure", np.ndarray]:
+    def bind(self, frame: pd.DataFrame) -> tuple[Measure, np.ndarray]:
         """The measure as settled by the data, and its values."""
         return self, self.read(frame)
 

@@ -76,7 +76,7 @@ class Score(Measure):
     def has_row_errors(self) -> bool:
         return isinstance(self.se, str)
 
-    def bind(self, frame: pd.DataFrame) -> tuple["Score", np.ndarray]:
+    def bind(self, frame: pd.DataFrame) -> tuple[Score, np.ndarray]:
         bound, values = copy.copy(self), self.read(frame)
         for name, column in zip(self.columns, values.T, strict=True):
             distinct = len(pd.unique(column[~np.isnan(column)]))
@@ -178,7 +178,7 @@ class Score(Measure):
         return {"columns": list(map(str, self.columns)), "kind": self.kind, "se": se}
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> "Score":
+    def from_json(cls, saved: Mapping[str, Any]) -> Score:
         score = cls.__new__(cls)
         score.columns, score.kind, score.se = saved["columns"], saved["kind"], saved["se"]
         return score

@@ -38,7 +38,7 @@ def panels(
     margin: float = 0.0,
     sharex: bool = False,
     sharey: bool = False,
-) -> tuple[PlotCollection, list["Axes"]]:
+) -> tuple[PlotCollection, list[Axes]]:
     """A collection with one panel per title along `dim`, and its Matplotlib axes in order.
 
     `size` is one panel's, in inches, and `margin` is extra width for long tick labels.

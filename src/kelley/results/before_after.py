@@ -73,7 +73,7 @@ class _Cohort(NamedTuple):
 
 
 def treatment_tables(
-    fit: "CountFit", design: UnitDesign, rng: np.random.Generator
+    fit: CountFit, design: UnitDesign, rng: np.random.Generator
 ) -> Iterator[pd.DataFrame]:
     panel = fit.panel
     controls = ~panel.is_treated & panel.has_data
@@ -161,7 +161,7 @@ def _earlier(cohort: _Cohort, picked: np.ndarray, side: int, ties: np.ndarray) -
     return None if real is None or placebo is None else real - placebo
 
 
-def _hauer(fit: "CountFit", design: UnitDesign, compared: np.ndarray) -> Iterator[pd.DataFrame]:
+def _hauer(fit: CountFit, design: UnitDesign, compared: np.ndarray) -> Iterator[pd.DataFrame]:
     """The naive ratio, then empirical Bayes. Neither allows for a trend or for drift."""
     panel, weights = fit.panel, design.weights[compared]
     under_treatment = panel.seen & (panel.treated > 0)
@@ -201,7 +201,7 @@ def _hauer(fit: "CountFit", design: UnitDesign, compared: np.ndarray) -> Iterato
     yield wald_rows("empirical Bayes", ["effect", "rebound", "rate_ratio"], estimates, errors)
 
 
-def _reference_prior(fit: "CountFit", weights: np.ndarray) -> tuple[np.ndarray, float]:
+def _reference_prior(fit: CountFit, weights: np.ndarray) -> tuple[np.ndarray, float]:
     """A negative binomial regression of every unit's baseline, or else the published prior."""
     panel, draws = fit.panel, fit.draws("coef")
     coef, shape = draws.mean(axis=0), float(np.median(fit.draws("shape")))

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from kelley.results.count_fit import CountFit
 
 
-def estimator_tables(fit: "CountFit", rng: np.random.Generator) -> Iterator[pd.DataFrame]:
+def estimator_tables(fit: CountFit, rng: np.random.Generator) -> Iterator[pd.DataFrame]:
     design = UnitDesign(fit.panel, fit.survey)
     if fit.columns.get("treatment") is None:
         yield from _top_tenth_tables(fit, design, rng)
@@ -25,7 +25,7 @@ def estimator_tables(fit: "CountFit", rng: np.random.Generator) -> Iterator[pd.D
 
 
 def _top_tenth_tables(
-    fit: "CountFit", design: UnitDesign, rng: np.random.Generator
+    fit: CountFit, design: UnitDesign, rng: np.random.Generator
 ) -> Iterator[pd.DataFrame]:
     """The mean true value of the tenth of the units that look highest."""
     units = np.flatnonzero(fit.panel.has_data & (design.weights > 0))

@@ -34,7 +34,7 @@ class Population(ABC):
         self.patterns = {name: getattr(panel, name)[first] for name in COVARIATES}
         self.pattern = panel.padded(self._pattern_of_row, 0)
 
-    def subset(self, units: np.ndarray) -> "Population":
+    def subset(self, units: np.ndarray) -> Population:
         cells = self.panel.cells[units]
         rows, codes = cells[cells >= 0], np.nonzero(cells >= 0)[0]
         arrays = {name: getattr(self.panel, name)[rows] for name in ("counts", *STORED)}
@@ -140,11 +140,11 @@ class Rates(Population):
         return sparse.csr_array((self.counts.ravel(), (unit, self.pattern.ravel())), shape)
 
     @cached_property
-    def _count_tallies(self) -> "Tallies":
+    def _count_tallies(self) -> Tallies:
         return Tallies(self.counts)
 
     @cached_property
-    def _event_tallies(self) -> "Tallies":
+    def _event_tallies(self) -> Tallies:
         return Tallies(self.events)
 
     def _expected(self, parameters: Parameters) -> np.ndarray:
@@ -235,7 +235,7 @@ class Proportions(Population):
         return np.array([self.events, self.total_size - self.events])
 
     @cached_property
-    def _tallies(self) -> tuple["Tallies", "Tallies"]:
+    def _tallies(self) -> tuple[Tallies, Tallies]:
         base_of = self.pattern[:, 0] + [[0], [len(self.patterns["design"])]]
         return Tallies(self._outcomes, base_of), Tallies(self.total_size)
 

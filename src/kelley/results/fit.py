@@ -27,7 +27,7 @@ _READERS = {
 }
 
 
-def read_fit(idata: Any, **passed_again: Any) -> "Fit":
+def read_fit(idata: Any, **passed_again: Any) -> Fit:
     """The reader for the builder that made this fit."""
     if not isinstance(idata, xr.DataTree):
         raise TypeError(f"`idata` must be the DataTree of a fit, not {type(idata).__name__}.")

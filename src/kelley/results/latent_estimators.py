@@ -26,7 +26,7 @@ Scores = Mapping[str, np.ndarray]
 _POOLED, _IN_MEDIAN = 20, 5
 
 
-def estimator_tables(fit: "LatentFit", rng: np.random.Generator) -> Iterator[pd.DataFrame]:
+def estimator_tables(fit: LatentFit, rng: np.random.Generator) -> Iterator[pd.DataFrame]:
     latents, terms, people = fit.likelihood.latents, fit.labels("term"), fit.people
     has_effects = bool(latents) and fit.likelihood.family is not None
     quantities = terms + [f"effect_per_sd[{latent.name}]" for latent in latents if has_effects]
@@ -63,7 +63,7 @@ def estimator_tables(fit: "LatentFit", rng: np.random.Generator) -> Iterator[pd.
 
 
 def _regress(
-    fit: "LatentFit", scores: Scores, weights: np.ndarray
+    fit: LatentFit, scores: Scores, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """Estimates and SEs of each term and effect of one SD, NaN for what `scores` cannot give."""
     likelihood, design = fit.likelihood, fit.people.stored["design"]
@@ -120,7 +120,7 @@ def _raw_score(latent: Latent, people: People) -> np.ndarray:
     return (scores - np.nanmean(scores)) / (np.nanstd(scores, ddof=1) or 1.0)
 
 
-def _eap(fit: "LatentFit", latent: Latent, weights: np.ndarray, is_pooled: bool) -> np.ndarray:
+def _eap(fit: LatentFit, latent: Latent, weights: np.ndarray, is_pooled: bool) -> np.ndarray:
     """Posterior means from one latent's measure alone, at the parameters' posterior means."""
     people, parameters = fit.people, fit.mean_parameters
     prior = fit.likelihood.prior(people.data, parameters)

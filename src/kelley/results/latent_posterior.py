@@ -42,11 +42,11 @@ class People:
     def __len__(self) -> int:
         return len(self.values)
 
-    def rows(self, chosen: Any) -> "People":
+    def rows(self, chosen: Any) -> People:
         stored = {name: array[chosen] for name, array in self.stored.items()}
         return People(self.likelihood, self.values[chosen], stored)
 
-    def without_outcome(self) -> "People":
+    def without_outcome(self) -> People:
         values = self.values.copy()
         if self.likelihood.family is not None:
             values[:, -1] = np.nan

@@ -19,7 +19,7 @@ _RESAMPLES, _MOST_BLOCKS, _IMPUTATIONS = 2000, 1000, 1000
 _STEP = 1e-4
 
 
-def estimator_tables(fit: "SelectionFit", rng: np.random.Generator) -> Iterator[pd.DataFrame]:
+def estimator_tables(fit: SelectionFit, rng: np.random.Generator) -> Iterator[pd.DataFrame]:
     predictors, is_binary = fit.labels("predictor"), fit.record["family"] == "bernoulli"
     # On a pass/fail outcome, the formulas estimate the correlation with the 0/1 value.
     target = "point_biserial" if is_binary else "validity"
@@ -57,7 +57,7 @@ def estimator_tables(fit: "SelectionFit", rng: np.random.Generator) -> Iterator[
 class _Formulas:
     """Works on (1, whitened basis, outcome), summed over the selected and over the others."""
 
-    def __init__(self, fit: "SelectionFit") -> None:
+    def __init__(self, fit: SelectionFit) -> None:
         self.fit, seen = fit, fit.seen
         self.inverse = invert(moment_root(fit.basis[seen]))
         whitened, outcome = fit.basis @ self.inverse, fit.outcome[seen]
