@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.replace import graph_replace
 
-from kelley.integration.ahead import INTERPRETED
+from kelley.graph.precomputed import INTERPRETED
 
 
 def pointwise(model, point=None):

@@ -71,7 +71,7 @@ def jags(workload, draws):
 
 
 def _as_r(arrays):
-    return "".join(map(_assignment, arrays, arrays.values()))
+    return "".join(map(_assignment, arrays, arrays.values(), strict=True))
 
 
 def _assignment(name, array):

@@ -7,7 +7,7 @@ import pymc as pm
 
 import kelley as kl
 from tests import contract_cases
-from tests.builders.test_latent_likelihood import OUTCOMES, SIX, SIX_KINDS, SIX_TABLE, sample
+from tests.latent.test_likelihood import OUTCOMES, SIX, SIX_KINDS, SIX_TABLE, sample
 
 UNIT_NORMAL = partial(pm.Normal, mu=0, sigma=0.7)
 # The default priors are wide enough to draw tests that everyone fails. These keep the data useful.

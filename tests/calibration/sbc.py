@@ -22,7 +22,7 @@ import pymc as pm
 from scipy import stats
 
 import kelley as kl
-from kelley.plot.canvas import MODEL, MUTED, OBSERVED, panels
+from kelley.results.plots.canvas import MODEL, MUTED, OBSERVED, panels
 from tests.calibration.cases import BROKEN, CASES
 
 KEPT, THINNING, BINS, LEVEL = 99, 3, 10, 0.01

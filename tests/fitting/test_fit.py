@@ -117,7 +117,7 @@ def test_poor_mixing_repeats_only_a_long_exact_normal_run(settings, draws, is_ke
     assert went_well(settings, statistics, [])
 
 
-def test_straightened_items_keep_the_density_and_volumes():
+def test_reparametrised_items_keep_the_density_and_volumes():
     model = CASES["mese"].build(CASES["mese"].data())
     target = Target(model)
     point = target.start + np.random.default_rng(0).normal(0, 0.4, target.size)

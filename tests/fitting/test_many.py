@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import kelley as kl
-from kelley.fitting import many, native
+from kelley.fitting import c_function, many
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::kelley.ConvergenceWarning"),
@@ -134,9 +134,9 @@ def test_an_unguarded_script_shows_progress_and_its_workers_compile_nothing(tmp_
 
 def test_models_of_one_shape_share_one_function():
     in_this_process()
-    before = len(native._loaded)
+    before = len(c_function._loaded)
     kl.fit_many(builder(), {"new": country(5, 77)}, **OPTIONS)
-    assert len(native._loaded) == before > 0
+    assert len(c_function._loaded) == before > 0
 
 
 @pytest.mark.parametrize(("cores", "count", "each"), [(8, 1, 8), (8, 3, 2), (8, 20, 1)])

@@ -8,8 +8,8 @@ from scipy import stats
 import kelley as kl
 from kelley.fitting.pointwise import Parts
 from kelley.fitting.target import Target
-from kelley.inputs.record import UNIT_OF_ROW
-from kelley.integration.ahead import Values
+from kelley.graph.precomputed import Values
+from kelley.graph.record import UNIT_OF_ROW
 from tests.contract_cases import CASES
 
 pytestmark = pytest.mark.filterwarnings("ignore::kelley.ConvergenceWarning")

@@ -5,7 +5,7 @@ import pytest
 
 import kelley as kl
 from kelley.results.batches import in_threads
-from kelley.results.fit import read_fit
+from kelley.results.reader import read_fit
 from kelley.results.summaries import interval
 from tests.fixtures.make import FOLDER
 

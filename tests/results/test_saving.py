@@ -9,7 +9,7 @@ import pytest
 import xarray as xr
 
 import kelley as kl
-from kelley.inputs.record import FORMAT_VERSION, RECORD, decode_record, encode_record
+from kelley.graph.record import FORMAT_VERSION, RECORD, decode_record, encode_record
 from tests.fixtures import make
 
 pytestmark = pytest.mark.xdist_group("true_score")

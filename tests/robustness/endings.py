@@ -13,7 +13,7 @@ from pytensor.graph.replace import graph_replace
 
 import kelley
 from kelley.fitting.fingerprint import fingerprint
-from kelley.integration.ahead import INTERPRETED, Values, stored_inputs
+from kelley.graph.precomputed import INTERPRETED, Values, stored_inputs
 
 _FUNCTIONS = {}
 

@@ -12,7 +12,7 @@ from scipy import linalg, special
 
 from kelley.classical import arguments as check
 from kelley.classical.arguments import Floats
-from kelley.inputs import frames
+from kelley.data import frames
 
 COLUMNS = ("estimator", "quantity", "estimate", "se", "lower", "upper")
 

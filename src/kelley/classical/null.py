@@ -11,7 +11,7 @@ from kelley.classical import arguments as check
 from kelley.classical.arguments import Floats, Seed
 from kelley.classical.estimates import interval_probability
 from kelley.classical.null_changes import Swaps, beta_binomial_changes, bin_means, binomial_changes
-from kelley.inputs.frames import numbers, read_frame, refuse_rows
+from kelley.data.frames import numbers, read_frame, refuse_rows
 
 _SIMULATED = {"binomial": binomial_changes, "beta_binomial": beta_binomial_changes}
 

@@ -11,8 +11,8 @@ import pandas as pd
 from kelley.classical.arguments import one_of
 from kelley.classical.estimates import SurveyLike, regress, wald_rows
 from kelley.classical.pooling import rubin
-from kelley.inputs import formulas, frames
-from kelley.inputs.survey import Survey, check_survey
+from kelley.data import formulas, frames
+from kelley.data.survey import Survey, check_survey
 
 _AS_OUTCOME = (
     "The plausible values were drawn given every term of the formula. A term that the agency's "

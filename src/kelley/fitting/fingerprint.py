@@ -16,15 +16,15 @@ from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import toposort
 from pytensor.scalar.basic import ScalarOp
 
-from kelley.integration.compiled import source_digest
+from kelley.kernels.compiled import source_digest
 
 _TRUSTED = ("pytensor", "pymc", "kelley")
 # Besides the kernels, these decide what code a graph becomes.
 _SOURCES = (
-    "fitting/native.py",
+    "fitting/c_function.py",
     "fitting/target.py",
-    "integration/bundle.py",
-    "integration/observed.py",
+    "graph/joined_arrays.py",
+    "graph/observed.py",
 )
 
 

@@ -12,6 +12,7 @@ from arviz_base import dict_to_dataset
 from pymc.backends.arviz import coords_and_dims_for_inferencedata, patch_nutpie_idata
 from threadpoolctl import ThreadpoolController
 
+from kelley.data.survey import Survey
 from kelley.fitting.attempts import attempts, went_well
 from kelley.fitting.convergence import ConvergenceWarning, diagnose
 from kelley.fitting.fixed import fixed_fit
@@ -20,8 +21,7 @@ from kelley.fitting.sampler import sample
 from kelley.fitting.sandwich import Sandwich, design_for, shrinkage_problems
 from kelley.fitting.target import Target
 from kelley.fitting.whitening import MOST_PARAMETERS, whiten
-from kelley.inputs.record import model_record
-from kelley.inputs.survey import Survey
+from kelley.graph.record import model_record
 
 
 def fit(

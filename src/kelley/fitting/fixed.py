@@ -6,7 +6,7 @@ import xarray as xr
 from arviz_base import from_dict
 from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants, find_observations
 
-from kelley.integration.ahead import Values
+from kelley.graph.precomputed import Values
 
 
 def fixed_fit(model: pm.Model, chains: int, draws: int) -> xr.DataTree:

@@ -21,11 +21,11 @@ from rich import progress
 from rich.console import Console
 from threadpoolctl import threadpool_limits
 
+from kelley.data.frames import show
+from kelley.data.labels import encode_label
+from kelley.data.survey import check_survey
 from kelley.fitting.fit import check_options, fit
 from kelley.fitting.processes import LocalProcesses
-from kelley.inputs.frames import show
-from kelley.inputs.labels import encode_label
-from kelley.inputs.survey import check_survey
 
 # PyTensor's compiler and `warnings` are not safe across threads, so a process fits one at a time.
 _ONE_AT_A_TIME = threading.RLock()

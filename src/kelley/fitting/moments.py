@@ -14,10 +14,10 @@ from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 from scipy import linalg
 
+from kelley.data.survey_variance import SurveyDesign
 from kelley.fitting.pointwise import interpret
 from kelley.fitting.sandwich import Rescaled
-from kelley.inputs.survey_variance import SurveyDesign
-from kelley.integration.ahead import Values
+from kelley.graph.precomputed import Values
 
 _STEP = 1e-4
 _MOST_CORRELATED = 12

@@ -9,15 +9,15 @@ import pytensor.tensor as pt
 from pymc.pytensorf import rewrite_pregrad
 
 from kelley.fitting.target import Target
-from kelley.integration.ahead import INTERPRETED, Values, fold, opened
-from kelley.integration.observed import OBSERVED, WithTotal
+from kelley.graph.observed import OBSERVED, WithTotal
+from kelley.graph.precomputed import INTERPRETED, Values, precompute_constants, with_data_as_inputs
 
 Interpreted = Callable[..., list[np.ndarray]]
 
 
 def interpret(inputs: Sequence[Any], outputs: Sequence[Any]) -> Callable[[Values], Interpreted]:
     """A NumPy function of the `inputs`, for any `Values` of the graph's data."""
-    stored, data, outputs = opened(outputs)
+    stored, data, outputs = with_data_as_inputs(outputs)
     function = pytensor.function(
         [*data, *inputs], outputs, mode=INTERPRETED, on_unused_input="ignore"
     )
@@ -39,7 +39,9 @@ class Parts:
         terms = [term for name, term in target.terms.items() if name != OBSERVED]
         if isinstance(pointwise.owner.op, WithTotal):
             pointwise = pointwise.owner.inputs[0]
-        self._pointwise = interpret(target.parameters, fold([pointwise]))(target.values)
+        self._pointwise = interpret(target.parameters, precompute_constants([pointwise]))(
+            target.values
+        )
         prior = rewrite_pregrad(pt.sum([term.sum() for term in terms]))
         slopes = pt.grad(prior, target.parameters, disconnected_inputs="ignore")
         self._prior = [prior, pt.concatenate([slope.ravel() for slope in slopes])]
@@ -48,7 +50,7 @@ class Parts:
         """One for each unit, unweighted."""
         shapes = self._target.shapes
         pieces = np.split(point, np.cumsum([int(np.prod(shape)) for shape in shapes])[:-1])
-        return self._pointwise(*map(np.reshape, pieces, shapes))[0]
+        return self._pointwise(*map(np.reshape, pieces, shapes, strict=True))[0]
 
     def prior(self, points: np.ndarray) -> list[np.ndarray]:
         """The log-prior and its gradient at each row of `points`."""

@@ -8,7 +8,7 @@ import xarray as xr
 from nutpie.compile_pymc import CompiledPyMCModel
 from pymc.progress_bar import NutpieProgressBarManager
 
-from kelley.fitting import native
+from kelley.fitting import c_function
 from kelley.fitting.target import Target
 from kelley.fitting.whitening import Whitening
 
@@ -30,7 +30,7 @@ def sample(
     size = target.size
     compiled = CompiledPyMCModel(
         compiled_logp_func=target.function,
-        compiled_expand_func=native.copy_function(),
+        compiled_expand_func=c_function.copy_function(),
         initial_point_func=lambda seed: np.random.default_rng(seed).uniform(-spread, spread, size),
         user_data=target.table(centre, root),
         shape_info=(["position"], [slice(0, size)], [(size,)]),

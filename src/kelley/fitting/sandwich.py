@@ -12,14 +12,14 @@ import xarray as xr
 from pytensor.tensor import TensorVariable
 from scipy import special
 
+from kelley.data.labels import decode_index
+from kelley.data.survey import Survey, check_survey
+from kelley.data.survey_variance import SurveyDesign
 from kelley.fitting.pointwise import Parts
 from kelley.fitting.target import Target
 from kelley.fitting.whitening import MOST_PARAMETERS, Whitening
-from kelley.inputs.labels import decode_index
-from kelley.inputs.record import UNIT_OF_ROW, model_record
-from kelley.inputs.survey import Survey, check_survey
-from kelley.inputs.survey_variance import SurveyDesign
-from kelley.integration.ahead import Values, stored_inputs
+from kelley.graph.precomputed import Values, stored_inputs
+from kelley.graph.record import UNIT_OF_ROW, model_record
 
 LEAST_DF = 3
 """Below this, a t distribution has no SD."""

@@ -13,12 +13,12 @@ from pytensor.graph.replace import graph_replace, vectorize_graph
 from pytensor.graph.traversal import ancestors
 from pytensor.link.numba.dispatch.basic import numba_njit
 
-from kelley.fitting import native
+from kelley.data.limits import refuse_many_draws
+from kelley.fitting import c_function
 from kelley.fitting.fingerprint import fingerprint
-from kelley.inputs.limits import refuse_many_draws
-from kelley.integration.ahead import INTERPRETED, Values, opened
-from kelley.integration.compiled import CompiledOp
-from kelley.integration.observed import ObservedRV, total_of
+from kelley.graph.observed import ObservedRV, total_of
+from kelley.graph.precomputed import INTERPRETED, Values, with_data_as_inputs
+from kelley.kernels.compiled import CompiledOp
 
 _DOUBLES = ctypes.POINTER(ctypes.c_double)
 _NO_ROOT = np.empty((0, 0))
@@ -38,7 +38,7 @@ class Target:
         named = {parameter.name: parameter for parameter in self.parameters}
         for variable in model.observed_RVs:
             if isinstance(variable.owner.op, ObservedRV):
-                named |= variable.owner.op.source.likelihood.straightened(named, point)
+                named |= variable.owner.op.source.likelihood.reparametrised(named, point)
         self._value_variables = {variable: named[variable.name] for variable in model.value_vars}
         self.start = np.concatenate([point[p.name].ravel() for p in self.parameters], dtype=float)
         self.size = len(self.start)
@@ -50,12 +50,12 @@ class Target:
         self.terms = {owner.name: term for owner, term in zip(owners, terms, strict=True)}
         """Each variable's or potential's log-densities, as a graph of `parameters`."""
         data, [logp], self._arrays = self._open([pt.sum(list(map(total_of, terms)))])
-        with native.garbage_left():
+        with c_function.gc_paused():
             for variable in ancestors([logp]):
                 if variable.owner is not None and isinstance(variable.owner.op, CompiledOp):
                     variable.owner.op.kernel.link()
             key = fingerprint([*self.parameters, *data], [logp], model.check_bounds)
-            self.function = native.logp_function(
+            self.function = c_function.logp_function(
                 self.parameters, data, key, lambda: self._compile(data, logp)
             )
         self._origin = np.zeros(self.size)
@@ -77,7 +77,7 @@ class Target:
     def table(self, centre: np.ndarray, root: np.ndarray | None) -> np.ndarray:
         """What makes `function` a function of `z`, where the point is `centre + root @ z`."""
         root = _NO_ROOT if root is None else root
-        return native.address_table(centre, root, self.shapes, self._arrays)
+        return c_function.address_table(centre, root, self.shapes, self._arrays)
 
     def evaluate(self, outputs: Sequence[Any], points: np.ndarray) -> list[np.ndarray]:
         """Graphs of `parameters` at each row of `points`.
@@ -107,7 +107,7 @@ class Target:
 
     def _open(self, outputs: Sequence[Any]) -> tuple[list[Any], list[Any], list[np.ndarray]]:
         """Make a graph's data its inputs. Gives those inputs, the graph, and their arrays."""
-        stored, data, outputs = opened(outputs)
+        stored, data, outputs = with_data_as_inputs(outputs)
         return data, outputs, [np.asarray(array, order="C") for array in self.values.of(stored)]
 
     def _compile(self, data: list[Any], logp: Any) -> Any:

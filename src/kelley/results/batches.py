@@ -31,5 +31,5 @@ def in_threads[Result](work: Callable[..., Result], *arguments: Iterable) -> Ite
     """As `map`. Arguments are read in order and a few at a time, so they may be random numbers."""
     workers = joblib.cpu_count()
     with ThreadPoolExecutor(workers) as pool, threadpool_limits(1, "blas"):
-        for jobs in itertools.batched(zip(*arguments, strict=True), 4 * workers):
+        for jobs in itertools.batched(zip(*arguments, strict=True), 4 * workers, strict=False):
             yield from pool.map(work, *zip(*jobs, strict=True))

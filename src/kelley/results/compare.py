@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from kelley.results.fit import read_fit
+from kelley.results.reader import read_fit
 
 
 def compare_estimators(

@@ -7,9 +7,9 @@ import numpy as np
 import xarray as xr
 
 from kelley.classical.arguments import one_of
-from kelley.inputs.limits import refuse_many_draws
-from kelley.integration.observed import OBSERVED
-from kelley.results.fit import read_fit
+from kelley.data.limits import refuse_many_draws
+from kelley.graph.observed import OBSERVED
+from kelley.results.reader import read_fit
 from kelley.results.summaries import THIN
 
 

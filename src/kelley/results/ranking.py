@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from kelley.results.fit import read_fit
+from kelley.results.reader import read_fit
 
 _LEAST_DRAWS, _CELLS_IN_ALL = 400, 200_000_000
 
@@ -66,9 +66,9 @@ def rank(
         in_order = keys[order]
         if (in_order[1:] == in_order[:-1]).any():
             # Tied units share their places equally.
-            ahead, through = (np.searchsorted(in_order, in_order, s) for s in ("left", "right"))
-            ranks[order] += (ahead + through + 1) / 2
-            hits[order] += np.clip((size - ahead) / (through - ahead), 0, 1)
+            before, through = (np.searchsorted(in_order, in_order, s) for s in ("left", "right"))
+            ranks[order] += (before + through + 1) / 2
+            hits[order] += np.clip((size - before) / (through - before), 0, 1)
         else:
             ranks[order] += positions
             hits[order[:size]] += 1

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import xarray as xr
 
-from kelley.results.fit import read_fit
+from kelley.results.reader import read_fit
 
 # These groups are mostly blanks and repeats. Draws hardly compress.
 _COMPRESSED = ("observed_data", "constant_data")

@@ -9,8 +9,8 @@ import pandas as pd
 import xarray as xr
 
 from kelley.classical.estimates import COLUMNS
+from kelley.data.frames import listing
 from kelley.fitting.many import fit_many
-from kelley.inputs.frames import listing
 from kelley.results.summaries import model_rows
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from kelley.inputs.limits import refuse_many_draws
-from kelley.results.fit import read_fit
+from kelley.data.limits import refuse_many_draws
+from kelley.results.reader import read_fit
 
 
 def true_values(

@@ -1,0 +1,1 @@
+"""Frames, formulas and survey designs, turned into checked arrays."""

@@ -1,0 +1,1 @@
+"""What every model is made of: the observed variable, precomputed data and the record."""

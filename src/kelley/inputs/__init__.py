@@ -1,1 +1,0 @@
-"""Frames, formulas, item tables and survey designs, turned into checked arrays."""

@@ -1,1 +1,0 @@
-"""Integrating a latent out: closed forms, quadrature and the tuned kernel."""

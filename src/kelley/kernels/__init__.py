@@ -1,0 +1,1 @@
+"""Every Numba kernel. They take and give arrays only."""

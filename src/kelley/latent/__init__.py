@@ -1,0 +1,1 @@
+"""Latent variables seen through noisy measures: `mese`, `true_score` and `prepost`."""

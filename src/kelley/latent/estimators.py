@@ -1,0 +1,137 @@
+"""Textbook regressions with a score in place of each latent."""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from kelley.classical.estimates import regress, wald_rows
+from kelley.classical.pooling import rubin
+from kelley.latent.likelihood import (
+    Latent,
+    LatentLikelihood,
+    change_over_sd,
+    factors_value,
+)
+from kelley.latent.measures.items import Items
+from kelley.latent.measures.score import Score
+from kelley.latent.posterior import People
+from kelley.results.summaries import model_rows
+
+if TYPE_CHECKING:
+    from kelley.latent.reader import LatentFit
+
+Scores = Mapping[str, np.ndarray]
+_POOLED, _IN_MEDIAN = 20, 5
+
+
+def estimator_tables(fit: LatentFit, rng: np.random.Generator) -> Iterator[pd.DataFrame]:
+    latents, terms, people = fit.likelihood.latents, fit.labels("term"), fit.people
+    has_effects = bool(latents) and fit.likelihood.family is not None
+    quantities = terms + [f"effect_per_sd[{latent.name}]" for latent in latents if has_effects]
+    weights = np.ones(len(people)) if fit.survey is None else fit.survey.weights
+
+    def rows(estimator: str, scores: Scores) -> pd.DataFrame:
+        estimates, errors, df = _regress(fit, scores, weights)
+        table = wald_rows(estimator, quantities[: len(estimates)], estimates, errors, df)
+        return table[~np.isnan(estimates)]
+
+    if fit.likelihood.family is not None:
+        yield rows("no control" if latents else "maximum likelihood", {})
+    if latents:
+        yield rows("raw score", {x.name: _raw_score(x, people) for x in latents})
+        if any(isinstance(latent.measure, Items) for latent in latents):
+            yield rows("ML score", {x.name: fit.observed_scores(x, people) for x in latents})
+        for estimator, is_pooled in (("EAP", True), ("EAP given covariates", False)):
+            yield rows(estimator, {x.name: _eap(fit, x, weights, is_pooled) for x in latents})
+
+        chosen = rng.choice(fit.size, _POOLED, replace=fit.size < _POOLED)
+        fits, kept = [], list[Scores]()
+        for at in chosen:
+            values = people.given(fit.parameters(at), people.uniforms(rng, 1)[:, 0]).draws
+            fits.append(_regress(fit, values, weights))
+            kept += [values] * (len(kept) < _IN_MEDIAN)
+        estimates, errors, dfs = map(np.array, zip(*fits, strict=True))
+        if np.isfinite(estimates + errors).all():
+            pooled = rubin(estimates, errors, complete_df=dfs[0])
+            yield wald_rows("plausible values", quantities, pooled.estimate, pooled.se, pooled.df)
+        medians = {x.name: np.median([values[x.name] for values in kept], axis=0) for x in latents}
+        yield rows("median of plausible values", medians)
+    variables = ["coef", "effect_per_sd"] if has_effects else ["coef"]
+    yield model_rows(quantities, np.column_stack([fit.draws(name) for name in variables]))
+
+
+def _regress(
+    fit: LatentFit, scores: Scores, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Estimates and SEs of each term and effect of one SD, NaN for what `scores` cannot give."""
+    likelihood, design = fit.likelihood, fit.people.stored["design"]
+    if likelihood.family is None:
+        [outcome], matrix, used = scores.values(), design, np.ones(design.shape[1], bool)
+    else:
+        used = np.array([bool(scores) or not factors for factors in likelihood.factors])
+        matrix = design[:, used]
+        with np.errstate(all="ignore"):
+            for at, factors in enumerate(likelihood.factors if scores else ()):
+                matrix[:, at] *= factors_value(factors, scores, np)
+        has_scores = np.isfinite(matrix).all(axis=1)
+        outcome, matrix = (
+            np.where(has_scores, fit.people.values[:, -1], np.nan),
+            np.nan_to_num(matrix),
+        )
+    contrasts = np.eye(len(used))
+    if scores and likelihood.family is not None:
+        shares = weights * fit.data("reference")
+        effects = [_effect_contrast(likelihood, x, scores, design, shares) for x in scores]
+        contrasts = np.vstack([contrasts, effects])
+    if not used.any() or (~np.isnan(outcome)).sum() <= used.sum():
+        return np.full(len(contrasts), np.nan), np.full(len(contrasts), np.nan), 1.0
+
+    result = regress(outcome, matrix, likelihood.family or "gaussian", survey=fit.survey)
+    is_known = used.copy()
+    is_known[used] = ~np.isnan(result.coefficients)
+    known, lost = contrasts[:, used], np.where(contrasts[:, ~is_known].any(axis=1), np.nan, 0.0)
+    variances = np.einsum("ij,jk,ik->i", known, np.nan_to_num(result.covariance), known)
+    return known @ np.nan_to_num(result.coefficients) + lost, np.sqrt(variances), result.df
+
+
+def _effect_contrast(
+    likelihood: LatentLikelihood, name: str, scores: Scores, design: np.ndarray, shares: np.ndarray
+) -> np.ndarray:
+    """What to weight the coefficients by for the effect of one SD of a score."""
+    rows = np.isfinite(list(scores.values())).all(axis=0) & (shares > 0)
+    if rows.sum() < 2:
+        return np.full(design.shape[1], np.nan)
+    own, shares = {other: values[rows] for other, values in scores.items()}, shares[rows]
+    sd = np.sqrt(np.cov(own[name], aweights=shares))
+    with np.errstate(all="ignore"):
+        changes = [change_over_sd(factors, own, name, sd, np) for factors in likelihood.factors]
+    return np.array(
+        [np.average(x * c, weights=shares) for x, c in zip(design[rows].T, changes, strict=True)]
+    )
+
+
+def _raw_score(latent: Latent, people: People) -> np.ndarray:
+    """Standardised, unless it is on the latent's scale already."""
+    scores = latent.measure.raw_score(people.values[:, latent.columns])
+    if isinstance(latent.measure, Score) or (~np.isnan(scores)).sum() < 2:
+        return scores
+    return (scores - np.nanmean(scores)) / (np.nanstd(scores, ddof=1) or 1.0)
+
+
+def _eap(fit: LatentFit, latent: Latent, weights: np.ndarray, is_pooled: bool) -> np.ndarray:
+    """Posterior means from one latent's measure alone, at the parameters' posterior means."""
+    people, parameters = fit.people, fit.mean_parameters
+    prior = fit.likelihood.prior(people.data, parameters)
+    means, variance = prior.means[latent.name], prior.variance(latent.name)
+    if is_pooled:
+        centre = np.average(means, weights=weights)
+        variance += np.average((means - centre) ** 2, weights=weights)
+        means = np.full(len(means), centre)
+    alone = LatentLikelihood(
+        [Latent(latent.name, latent.measure, 0, latent.variables)], (), None, (), ()
+    )
+    stored = dict(people.stored) | {"design": means[:, None]}
+    own = parameters | {"coef": np.ones(1), "latent_sd": np.sqrt([variance])}
+    return People(alone, people.values[:, latent.columns], stored).given(own).means[latent.name]

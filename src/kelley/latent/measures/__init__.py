@@ -1,0 +1,1 @@
+"""How a latent was observed: `Items`, `Score` or your own `Measure`."""

@@ -1,0 +1,1 @@
+"""Figures of items, true scores and retests."""

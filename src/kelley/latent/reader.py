@@ -1,0 +1,306 @@
+"""The results of `mese` and `true_score`."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import special
+from scipy.stats import qmc
+
+from kelley.data import formulas, frames
+from kelley.data.labels import decode_index
+from kelley.data.limits import refuse_many_draws
+from kelley.graph.record import UNIT_OF_ROW
+from kelley.latent.estimators import estimator_tables
+from kelley.latent.likelihood import Latent, LatentLikelihood
+from kelley.latent.measures.item_table import ItemTable
+from kelley.latent.measures.items import Items
+from kelley.latent.measures.measure import Measure
+from kelley.latent.measures.ml_scores import ml_scores
+from kelley.latent.measures.score import Score
+from kelley.latent.posterior import Conditional, People
+from kelley.latent.prepost_reader import PrePostFit
+from kelley.results.batches import batches, in_threads
+from kelley.results.reader import Fit
+from kelley.results.summaries import THIN, interval
+
+_CHUNK = 16_384
+
+
+class LatentFit(Fit):
+    @cached_property
+    def likelihood(self) -> LatentLikelihood:
+        record, latents, column = self.record, [], 0
+        for saved in record["latents"]:
+            measure = self._measure(saved)
+            latents.append(Latent(saved["name"], measure, column, saved["variables"]))
+            column += len(measure.columns)
+        factors = list(map(tuple, record["factors"]))
+        return LatentLikelihood(
+            latents, record["sampled"], record["family"], factors, record["plain"]
+        )
+
+    @cached_property
+    def people(self) -> People:
+        """Every row of the frame, including those with nothing observed."""
+        units = self.data(UNIT_OF_ROW)
+        values = np.where((units >= 0)[:, None], self.observed[units], np.nan)
+        return People(
+            self.likelihood, values, {name: self.data(name) for name in self.record["stored"]}
+        )
+
+    def parameters(self, at: int | np.ndarray, rows: slice = slice(None)) -> dict[str, np.ndarray]:
+        """Any sampled latents are cut to `rows`, and run along the last axis."""
+        sampled = {name: self.draws(name)[:, rows][at] for name in self.record["sampled"]}
+        return super().parameters(at) | sampled
+
+    def conditionals(
+        self,
+        people: People,
+        chosen: np.ndarray,
+        uniforms: Callable[[np.ndarray], np.ndarray],
+        rows: slice = slice(None),
+    ) -> Iterator[Conditional]:
+        """For batches of the `chosen` draws. `uniforms` takes a batch's places among them."""
+        runs = batches(np.arange(len(chosen)), len(people))
+        parameters = (self.parameters(chosen[run], rows) for run in runs)
+        return in_threads(people.given, parameters, map(uniforms, runs))
+
+    @cached_property
+    def mean_parameters(self) -> dict[str, np.ndarray]:
+        return {name: self.draws(name).mean(axis=0) for name in self.record["parameters"]}
+
+    def latent(self, name: str | None) -> Latent:
+        """The latent of that name, or the only one."""
+        latents = {latent.name: latent for latent in self.likelihood.latents}
+        if not latents:
+            raise ValueError("This model has no latent. Build it with `latent=`.")
+        if name is None and len(latents) == 1:
+            [name] = latents
+        if name is None or name not in latents:
+            raise ValueError(f"`name` must be one of the latents {frames.listing(latents)}.")
+        return latents[name]
+
+    def observed_scores(self, latent: Latent, people: People) -> np.ndarray:
+        """Scores that use nothing but the person's own measure."""
+        measure, values = latent.measure, people.values[:, latent.columns]
+        if isinstance(measure, Items):
+            return ml_scores(values, measure.test(latent.own(self.mean_parameters)))
+        return measure.raw_score(values)
+
+    def groups(self, by: Any) -> tuple[np.ndarray, pd.Index]:
+        """Each row's group and the groups' labels, from a column of the model or given labels."""
+        if by is None:
+            return np.zeros(len(self.index), int), pd.Index(["all"], name="group")
+        if isinstance(by, str):
+            stored = self.record["groups"]
+            if by not in stored:
+                raise ValueError(
+                    f"`by` is {by!r}, but the fit holds groups only for its own covariates "
+                    f"({frames.listing(stored) or 'none'}). Pass the labels, as in `by=df[{by!r}]`."
+                )
+            return self.data("groups")[:, list(stored).index(by)], decode_index(stored[by]).rename(
+                by
+            )
+        if len(by) != len(self.index):
+            raise ValueError(
+                f"`by` has {len(by):,} labels, but the fit has {len(self.index):,} rows."
+            )
+        if isinstance(by, pd.Series) and not by.index.equals(self.index):
+            raise ValueError("`by` has another index than the fitted rows. Put it in their order.")
+        codes, labels = frames.groups(pd.DataFrame({"by": by}), "by")
+        return codes, labels.rename(getattr(by, "name", None) or "group")
+
+    def estimator_tables(self, rng: np.random.Generator) -> Iterator[pd.DataFrame]:
+        return estimator_tables(self, rng)
+
+    def true_values(self, name: str | None, new_data: Any) -> pd.DataFrame:
+        several = name is None and len(self.likelihood.latents) > 1
+        latents = self.likelihood.latents if several else [self.latent(name)]
+        index, people = (
+            (self.index, self.people) if new_data is None else self._new_people(new_data)
+        )
+        chosen = self.thinned(
+            self.size
+            if people.likelihood.sampled
+            else max(250, min(2000, 10**6 // len(self.index)))
+        )
+        # Strata in place of random numbers, so a row's result does not depend on its neighbours.
+        uniforms = qmc.LatinHypercube(
+            len(self.likelihood.latents) + 1, scramble=False, rng=0
+        ).random(len(chosen))
+        size = max(1, _CHUNK * 250 // len(chosen))
+        chunks = [slice(start, start + size) for start in range(0, len(people), size)]
+        summaries = np.concatenate(
+            [
+                self._summarise(people.rows(rows), rows, latents, chosen, uniforms)
+                for rows in chunks
+            ],
+            axis=2,
+        )
+        tables = {}
+        for latent, summary in zip(latents, summaries, strict=True):
+            columns = dict(zip(("mean", "sd", "lower", "upper", "weight"), summary, strict=True))
+            tables[latent.name] = pd.DataFrame(
+                {"observed": self.observed_scores(latent, people)} | columns
+            )
+        table = pd.concat(tables, axis=1) if several else tables[latents[0].name]
+        return table.set_axis(index)
+
+    def true_value_draws(
+        self, name: str | None, chosen: np.ndarray, rng: np.random.Generator
+    ) -> tuple[pd.Index, Iterator[np.ndarray]]:
+        name, people = self.latent(name).name, self.people
+        results = self.conditionals(people, chosen, lambda run: people.uniforms(rng, len(run)))
+        return self.index, (draw for result in results for draw in result.draws[name])
+
+    def log_likelihood(self, of: str) -> xr.DataArray:
+        if of == "outcome" and self.likelihood.family is None:
+            raise ValueError('`true_score` has no outcome. Use `of="all"`.')
+        has_data = ~np.isnan(self.people.values)
+        rows = np.flatnonzero(has_data[:, -1] if of == "outcome" else has_data.any(axis=1))
+        people = People(
+            self._integrated("log_likelihood"), self.people.values, self.people.stored
+        ).rows(rows)
+        given = people.without_outcome() if of == "outcome" and self.likelihood.latents else None
+
+        def score(at: np.ndarray) -> np.ndarray:
+            parameters = self.parameters(at)
+            return people.logp(parameters) - (0 if given is None else given.logp(parameters))
+
+        result = self.for_every_draw(score, rows.shape)
+        return self.by_draw(result, ("person",), person=self.data(UNIT_OF_ROW)[rows])
+
+    def predict(self, new_data: Any, rng: np.random.Generator) -> xr.DataArray:
+        _, people = self._new_people(new_data, with_outcome=False)
+        likelihood, columns = people.likelihood, self.labels("column")
+        columns = columns if likelihood.family is None else columns[-1:]
+        refuse_many_draws(self.size, len(people) * len(columns), THIN)
+
+        def draw(at: np.ndarray, own: np.random.Generator) -> np.ndarray:
+            parameters = self.parameters(at)
+            values = people.given(parameters, people.uniforms(own, len(at))).draws
+            if likelihood.family is not None:
+                return likelihood.draw_outcome(own, values, people.data, parameters)[..., None]
+            [latent] = likelihood.latents
+            if isinstance(latent.measure, Score):
+                return likelihood.draw_measure(own, latent, values, people.data, parameters)
+            return np.array(
+                [
+                    likelihood.draw_measure(own, latent, {latent.name: x}, {}, self.parameters(one))
+                    for one, x in zip(at, values[latent.name], strict=True)
+                ]
+            )
+
+        result = self.for_every_draw(draw, (len(people), len(columns)), rng)
+        draws = self.by_draw(result, ("row", "column"), column=columns)
+        return draws.squeeze("column", drop=True).rename(columns[0]) if len(columns) == 1 else draws
+
+    def _summarise(
+        self, people: People, rows: slice, latents: Any, chosen: np.ndarray, uniforms: np.ndarray
+    ) -> np.ndarray:
+        """Axes: latent, statistic, person."""
+        draws = np.empty((len(latents), len(chosen), len(people)))
+        sums, first = np.zeros((len(latents), 3, len(people))), dict[str, np.ndarray]()
+        end = 0
+        for result in self.conditionals(people, chosen, lambda run: uniforms.T[:, run, None], rows):
+            first = first or {name: means[0] for name, means in result.means.items()}
+            start, end = end, end + len(result.logp)
+            for k, name in enumerate(latent.name for latent in latents):
+                moved = result.means[name] - first[name]
+                sums[k] += [x.sum(axis=0) for x in (moved, moved**2, result.variances[name])]
+                draws[k, start:end] = result.draws[name]
+        summaries = []
+        for latent, own, (moved, squared, within) in zip(
+            latents, draws, sums / len(chosen), strict=True
+        ):
+            mean, between = first[latent.name] + moved, np.maximum(squared - moved**2, 0)
+            sd, rough = np.sqrt(within + between), own.std(axis=0)
+            # Strata leave out the far tails, so their draws spread a little less than `sd`.
+            spread = np.sqrt(within * special.ndtri(uniforms[:, 0]).var() + between)
+            # The moments are exact given each draw, so only the shape comes from the sample.
+            ends = mean + spread * (interval(own) - own.mean(axis=0)) / np.where(
+                rough > 0, rough, 1
+            )
+            prior = np.mean(
+                self.draws("latent_sd")[chosen, self.labels("latent").index(latent.name)] ** 2
+            )
+            left = between if latent.name in people.likelihood.sampled else within
+            summaries.append([mean, sd, *ends, np.clip(1 - left / max(prior, 1e-300), 0, 1)])
+        return np.array(summaries)
+
+    def _integrated(self, result: str) -> LatentLikelihood:
+        likelihood = self.likelihood.integrated()
+        if self.record["own_priors"] or likelihood.sampled:
+            raise ValueError(
+                f"`{result}` needs normal latents that one integral removes, which this model does "
+                "not have. `pm.compute_log_likelihood` and `pm.sample_posterior_predictive` work "
+                "given its sampled latents."
+            )
+        return likelihood
+
+    def _new_people(self, new_data: Any, with_outcome: bool = True) -> tuple[pd.Index, People]:
+        likelihood = self._integrated("new_data")
+        frame = frames.read_frame(new_data, keep_empty=self.labels("term") == ["Intercept"])
+        stored = {
+            name: formulas.rebuild_design(recipe, frame, context=self.context)
+            for name, recipe in self.record["recipes"].items()
+        }
+        blocks, present = [], set(map(str, frame.columns))
+        for latent in likelihood.latents:
+            measure = latent.measure
+            is_given = bool(present.intersection(map(str, measure.columns)))
+            blank = np.full((len(frame), len(measure.columns)), np.nan)
+            if not is_given:
+                _refuse_near_miss(measure, frame)
+            blocks.append(measure.read(frame) if is_given else blank)
+            if isinstance(measure, Score) and measure.has_row_errors:
+                stored[f"{latent.name}_se"] = _new_errors(measure, frame, is_given, likelihood)
+        if likelihood.family is not None:
+            left, outcome = self.record["outcome"], np.full(len(frame), np.nan)
+            if with_outcome and present.issuperset(self.record["outcome_columns"]):
+                outcome = formulas.outcome(left, frame, context=self.context)
+                frames.check_family(outcome, likelihood.family, frame, left)
+            blocks.append(outcome)
+        return frame.index, People(likelihood, np.column_stack(blocks), stored)
+
+    def _measure(self, saved: dict[str, Any]) -> Measure:
+        if "items" in saved:
+            return Items.from_table(ItemTable.from_json(saved["items"]))
+        if "score" in saved:
+            return Score.from_json(saved["score"])
+        if not isinstance(self.measures.get(saved["name"]), Measure):
+            raise ValueError(
+                f"{saved['name']!r} has your own measure, {saved['custom']}, and a fit stores no "
+                f"code. Pass it again: `latent={{{saved['name']!r}: ...}}`."
+            )
+        return self.measures[saved["name"]]
+
+
+def _refuse_near_miss(measure: Measure, frame: pd.DataFrame) -> None:
+    """New rows may lack a measure altogether, but not by a slip in its name."""
+    folded = {frames.fold(column) for column in frame.columns}
+    for column in measure.columns:
+        if frames.fold(column) in folded:
+            frames.column(frame, column)
+
+
+def _new_errors(
+    score: Score, frame: pd.DataFrame, is_given: bool, likelihood: LatentLikelihood
+) -> np.ndarray:
+    """The SEs of new scores. A retest needs one even where there is no first score."""
+    if not is_given and likelihood.family is not None:
+        return np.zeros(len(frame))
+    if is_given:
+        score.errors(frame)
+    errors = frames.numbers(frame, score.se, allow_missing=True, allow_infinite=True)
+    if likelihood.family is None:
+        problem = "a new row needs the finite `se` that its next score would have"
+        frames.refuse_rows(frame, ~np.isfinite(errors) | (errors < 0), score.se, errors, problem)
+    return np.where(np.isfinite(errors), errors, 0.0)
+
+
+READERS = {"mese": LatentFit, "true_score": LatentFit, "prepost": PrePostFit}

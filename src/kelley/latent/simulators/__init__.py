@@ -1,0 +1,1 @@
+"""Seeded studies with noisy scores or items."""

@@ -1,1 +1,0 @@
-"""Measures: how a latent was observed."""

@@ -1,5 +1,0 @@
-"""Figures from fits and tables. Each function returns an ArviZ `PlotCollection`."""
-
-import lazy_loader
-
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,103 @@
+"""What `gamma_poisson` and `beta_binomial` share: their input, stored data and record."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
+
+from kelley.data import formulas, frames
+from kelley.data.labels import encode_index, encode_label
+from kelley.data.limits import refuse_large_data
+from kelley.graph.observed import Likelihood, observe
+from kelley.graph.precomputed import shared
+from kelley.graph.units import Units, finish
+from kelley.rates.panels import STORED, read_panel
+from kelley.regression.priors import Priors
+
+# A variable that stands at zero has no log-density.
+ABOVE_ZERO = (np.finfo(float).tiny, np.inf)
+
+
+class CountModel:
+    """Reads a frame of counts, then adds its parts to the model in context."""
+
+    def __init__(
+        self,
+        formula: str,
+        data: Any,
+        columns: Mapping[str, Any],
+        priors: Mapping[str, Any] | None,
+        context: Mapping[str, Any] | None,
+    ) -> None:
+        self.priors, self.frame = Priors(priors), frames.read_frame(data)
+        left, right = formulas.split_formula(formula)
+        self.columns = {"outcome": left, **columns}
+        self.design = formulas.build_design(right, self.frame, context=context)
+        self.outcome_columns = formulas.outcome_columns(left, self.frame)
+        if both := [name for name in self.outcome_columns if name in self.design.columns]:
+            raise ValueError(f"{frames.listing(both)} is on both sides of the formula. Keep one.")
+        self.panel, self.unit_labels, self.periods = read_panel(
+            self.frame, self.design.matrix, self.columns, context=context
+        )
+        if not self.panel.seen.any():
+            raise ValueError(f"{left!r} has no counts: every row is blank or has a size of 0.")
+        refuse_large_data(self.panel.units, int(np.bincount(self.panel.unit_code).max()))
+        self.parameters: dict[str, TensorVariable] = {}
+
+    def store(self) -> None:
+        panel, model = self.panel, pm.modelcontext(None)
+        place = np.where(panel.has_data, np.cumsum(panel.has_data) - 1, -1)
+        self.units = Units(place[panel.unit_code], "unit")
+        model.add_coord("term", self.design.terms)
+        model.add_coord("slot", length=panel.cells.shape[1])
+        self.data = {
+            name: pm.Data(name, array, dims=("row", "term")[: array.ndim])
+            for name, array in ((name, getattr(panel, name)) for name in STORED)
+        }
+        del self.data["unit_code"]
+        self.data["cells"] = pm.Data("cells", panel.cells[panel.has_data], dims=("unit", "slot"))
+
+    def spread_prior(
+        self, key: str, factor: float = 1.0, typical: float = 1.0, *, is_doubtful: bool = False
+    ) -> TensorVariable:
+        """`factor / cv**2`, where the relative spread `cv` is exponential with mean `typical`.
+
+        That leaves room for no spread at all, so Poisson or binomial data give a pooled answer.
+        `is_doubtful` leaves more: the distribution function is the exponential's square root.
+        """
+
+        def default(name: str, dims: Any) -> TensorVariable:
+            # Sampled as a normal quantile: its logarithm has a long tail where spread is absent.
+            z = pm.Normal(f"{name}_z", 0.0, 1.0) / np.sqrt(2)
+            below, above = pt.erfc(-z) / 2, pt.erfc(z) / 2
+            odds = below**2 / (above * (1 + below)) if is_doubtful else below / above
+            return shared(factor / typical**2) / pt.log1p(odds) ** 2
+
+        return self.priors.variable(key, default, bounds=ABOVE_ZERO)
+
+    def observe(self, likelihood: Likelihood) -> TensorVariable:
+        return observe(
+            likelihood,
+            self.panel.padded(self.panel.counts, np.nan)[self.panel.has_data],
+            weights=self.units.weights,
+            data=self.data,
+            parameters=self.parameters,
+            dims=("unit", "slot"),
+        )
+
+    def finish(self, builder: str, sampled: str, **fields: Any) -> None:
+        """`sampled` names the per-unit variable that `marginalize=False` adds."""
+        has_labels = self.columns["unit"] is not None
+        record = {
+            "columns": {role: encode_label(name) for role, name in self.columns.items()},
+            "outcome_columns": self.outcome_columns,
+            "units": encode_index(self.unit_labels) if has_labels else None,
+            "periods": encode_index(self.periods),
+            "recipe": self.design.recipe,
+            "parameters": [name for name in self.parameters if name != sampled],
+            **fields,
+        }
+        finish(builder, self.frame, self.priors, record, (sampled,) * (sampled in self.parameters))

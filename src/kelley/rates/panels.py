@@ -1,0 +1,139 @@
+"""Counts by unit and period, as checked arrays."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kelley.data import formulas, frames, screening
+
+STORED = ("design", "size", "unit_code", "period_code", "treated")
+"""The arrays of a `Panel`, besides its counts, that a fit holds."""
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """One element for each row of the frame. `size` is the exposure, or the number of trials.
+
+    A row whose count is blank, or whose size is 0, has a count of NaN.
+    """
+
+    counts: np.ndarray
+    design: np.ndarray
+    size: np.ndarray
+    unit_code: np.ndarray
+    period_code: np.ndarray
+    treated: np.ndarray
+
+    @cached_property
+    def units(self) -> int:
+        return int(self.unit_code.max()) + 1
+
+    @cached_property
+    def seen(self) -> np.ndarray:
+        return ~np.isnan(self.counts)
+
+    @cached_property
+    def cells(self) -> np.ndarray:
+        """Each unit's rows side by side, in order of period and padded with -1."""
+        order = np.lexsort((self.period_code, self.unit_code))
+        lengths, units = np.bincount(self.unit_code), self.unit_code[order]
+        cells = np.full((self.units, lengths.max()), -1)
+        cells[units, np.arange(len(order)) - (np.cumsum(lengths) - lengths)[units]] = order
+        return cells
+
+    @cached_property
+    def has_data(self) -> np.ndarray:
+        return self.by_unit(self.seen) > 0
+
+    @cached_property
+    def is_treated(self) -> np.ndarray:
+        """By unit: whether it has a count under treatment."""
+        return self.by_unit(self.treated * self.seen) > 0
+
+    @cached_property
+    def before(self) -> np.ndarray:
+        """By row: whether it has a count from before its unit's treatment began."""
+        return self.seen & (self.period_code < self.starts[self.unit_code])
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """By unit: the first period under treatment, or infinity."""
+        starts, rows = np.full(self.units, np.inf), self.treated > 0
+        np.minimum.at(starts, self.unit_code[rows], self.period_code[rows].astype(float))
+        return starts
+
+    def by_unit(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self.unit_code, values, self.units)
+
+    def totals(self, rows: Any = True) -> tuple[np.ndarray, np.ndarray]:
+        """Each unit's count and size, over those `rows` that have a count."""
+        rows = self.seen & rows
+        return self.by_unit(np.where(rows, self.counts, 0)), self.by_unit(self.size * rows)
+
+    def rates(self, rows: Any = True) -> np.ndarray:
+        counts, size = self.totals(rows)
+        return counts / np.where(size > 0, size, np.nan)
+
+    def padded(self, values: np.ndarray, fill: float = 0) -> np.ndarray:
+        return np.where(self.cells >= 0, values[self.cells], fill)
+
+
+def read_panel(
+    frame: pd.DataFrame,
+    design: np.ndarray,
+    columns: Mapping[str, Any],
+    *,
+    context: Mapping[str, Any] | None = None,
+) -> tuple[Panel, pd.Index, pd.Index]:
+    """The panel, with the labels of its units and periods.
+
+    `columns` names the `outcome` (a formula's left side), `exposure` or `trials`, `unit`,
+    `period` and `treatment`. Any of them may be None.
+    """
+    rows, left = len(frame), columns["outcome"]
+    counts = np.full(rows, np.nan)
+    if left is not None:
+        counts = frames.check_counts(formulas.outcome(left, frame, context=context), frame, left)
+    size = _size(frame, counts, columns)
+    unit_code, units = np.arange(rows), frame.index
+    if columns.get("unit") is not None:
+        unit_code, units = frames.groups(frame, columns["unit"])
+        units = units.rename(columns["unit"])
+    period_code, periods = np.zeros(rows, np.int64), pd.Index([])
+    if columns.get("period") is not None:
+        period_code, periods = frames.groups(frame, columns["period"])
+        frames.refuse_rows(
+            frame,
+            pd.Index(unit_code * len(periods) + period_code).duplicated(),
+            columns["period"],
+            frames.column(frame, columns["period"]),
+            "its unit already has a row for that period. Add up each unit's rows within a period",
+        )
+    treatment = columns.get("treatment")
+    treated = np.zeros(rows) if treatment is None else frames.flags(frame, treatment)
+    counts = np.where(size > 0, counts, np.nan)
+    return Panel(counts, design, size, unit_code, period_code, treated), units, periods
+
+
+def _size(frame: pd.DataFrame, counts: np.ndarray, columns: Mapping[str, Any]) -> np.ndarray:
+    left = columns["outcome"]
+    if "trials" in columns:
+        name = columns["trials"]
+        trials = np.ones(len(frame)) if name is None else screening.measurements(frame, name)
+        frames.check_counts(trials, frame, name)
+        remedy = "Name their column in `trials=`" if name is None else f"Check column {name!r}"
+        problem = f"there are more successes than trials. {remedy}"
+        frames.refuse_rows(frame, counts > trials, left, counts, problem)
+        return trials
+    if (name := columns["exposure"]) is None:
+        return np.ones(len(frame))
+    exposure = screening.measurements(frame, name)
+    problem = "an exposure cannot be negative. Give the exposure itself, not its logarithm"
+    frames.refuse_rows(frame, exposure < 0, name, exposure, problem)
+    problem = f"there can be no events where the exposure {name!r} is 0. Correct one of them"
+    frames.refuse_rows(frame, (counts > 0) & (exposure == 0), left, counts, problem)
+    return exposure

@@ -1,0 +1,169 @@
+"""Rankings, and what became of the units that were picked."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from arviz_plots import PlotCollection
+from scipy import special, stats
+
+from kelley.classical import arguments as check
+from kelley.classical.estimates import interval_probability
+from kelley.rates.reader import CountFit
+from kelley.results import ranking
+from kelley.results.plots.canvas import MODEL, MUTED, OBSERVED, legend, literal, panels
+from kelley.results.reader import read_fit
+from kelley.results.summaries import interval
+from kelley.results.true_values import true_values
+
+_MOST_ROWS, _MOST_POINTS = 100, 20_000
+
+
+def rank(idata: xr.DataTree, *, show: int = 20, **options: Any) -> PlotCollection:
+    """The `show` likeliest members of the set. Other options are those of `kelley.rank`."""
+    show = _row_count(show)
+    table = ranking.rank(idata, **options)
+    side = "top" if options.get("bottom") is None else "bottom"
+    size = round(table["probability"].sum())
+    table = table.sort_values(["probability", "expected_rank"], ascending=[False, True]).head(show)
+    collection, panel = _rows(table.index)
+    bars = panel.barh(range(len(table)), table["probability"], color=MODEL, height=0.6)
+    panel.bar_label(bars, fmt="%.2f", padding=2)
+    panel.set(xlim=(0, 1.1), xlabel=f"Probability of truly being in the {side} {size:,}")
+    return collection
+
+
+def shrinkage(idata: xr.DataTree, *, show: int = 20, **options: Any) -> PlotCollection:
+    """Observed beside true values, with the options of `kelley.true_values`.
+
+    With more units than `show`, those drawn are evenly spaced in order of observed value.
+    """
+    show, table = _row_count(show), true_values(idata, **options)
+    if isinstance(table.columns, pd.MultiIndex):
+        raise ValueError("The fit has several latents. Pick one with `name`.")
+    average = table["mean"].mean()
+    table = table.dropna(subset="observed").sort_values("observed", ascending=False, kind="stable")
+    table = table.iloc[np.linspace(0, len(table) - 1, min(show, len(table))).round().astype(int)]
+    collection, panel = _rows(table.index)
+    heights = np.arange(len(table))
+    panel.hlines(heights, table["observed"], table["mean"], MUTED, ":", linewidth=1)
+    panel.hlines(heights, table["lower"], table["upper"], MODEL, linewidth=2)
+    panel.plot(table["observed"], heights, "x", color=OBSERVED, label="observed")
+    panel.plot(table["mean"], heights, "o", color=MODEL, label="true: mean and interval")
+    panel.axvline(average, color=MUTED, linewidth=0.8, linestyle="--", label="average")
+    panel.set_xlabel("Value")
+    legend(collection)
+    return collection
+
+
+def funnel(idata: xr.DataTree) -> PlotCollection:
+    """Observed rates by exposure or trials, with the range that chance alone would give.
+
+    With covariates, each unit's rate is divided by the one that they predict. Rows from the start
+    of a unit's treatment are left out, and so are all but 20,000 evenly chosen units.
+    """
+    fit = _count_fit(idata, "plot.funnel")
+    panel, is_binomial = fit.panel, fit.builder == "beta_binomial"
+    predictor = panel.design @ fit.draws("coef").mean(axis=0)
+    predicted = special.expit(predictor) if is_binomial else np.exp(predictor)
+    if "period_effect" in fit.record["parameters"]:
+        predicted *= np.exp(fit.draws("period_effect").mean(axis=0))[panel.period_code]
+    counts, sizes = panel.totals(panel.before)
+    expected = panel.by_unit(panel.size * predicted * panel.before)
+    counts, sizes, expected = (values[sizes > 0] for values in (counts, sizes, expected))
+    mean = expected.sum() / sizes.sum()
+    is_adjusted = np.ptp(panel.design, axis=0).any()
+    if is_adjusted:
+        # For proportions, the bands are those of a Poisson ratio with the same variance.
+        variances = expected * (1 - expected / sizes) if is_binomial else expected
+        x, y, centre = expected**2 / variances, counts / expected, 1.0
+        labels = "Expected events", "Observed / expected"
+        labels = ("Precision of the ratio", labels[1]) if is_binomial else labels
+    else:
+        x, y, centre = sizes, counts / sizes, mean
+        labels = ("Trials", "Observed share") if is_binomial else ("Exposure", "Observed rate")
+
+    grid = np.geomspace(x.min() / 1.2, x.max() * 1.2, 200)
+    if is_binomial and not is_adjusted:
+        grid = np.ceil(grid)
+        chance = stats.binom(grid, mean)
+    else:
+        chance = stats.poisson(grid * centre)
+    collection, [axes] = panels(size=(6.4, 4.4))
+    for probability, alpha in ((0.998, 0.1), (interval_probability(), 0.2)):
+        low, high = (_smooth_quantile(chance, (1 + s * probability) / 2) / grid for s in (-1, 1))
+        label = f"{100 * probability:g}% if units did not differ"
+        axes.fill_between(grid, low, high, color=MODEL, alpha=alpha, linewidth=0, label=label)
+    shown = slice(None, None, -(-len(x) // _MOST_POINTS))
+    axes.scatter(x[shown], y[shown], s=14, color=OBSERVED, alpha=0.6, linewidth=0, label="units")
+    axes.axhline(centre, color=MUTED, linewidth=0.8, linestyle="--")
+    axes.set(xscale="log" if x.max() > 10 * x.min() else "linear")
+    axes.set(xlabel=labels[0], ylabel=labels[1])
+    legend(collection)
+    return collection
+
+
+def before_after(idata: xr.DataTree) -> PlotCollection:
+    """The treated units' change in rate, split into rebound and effect."""
+    fit = _count_fit(idata, "plot.before_after")
+    if fit.columns.get("treatment") is None:
+        raise ValueError("`plot.before_after` needs a fit of `gamma_poisson` with `treatment=`.")
+    panel = fit.panel
+    before, (events, exposure) = panel.rates(panel.before), panel.totals(panel.treated > 0)
+    weights = np.isfinite(before) * 1.0
+    if fit.survey is not None:
+        weights *= fit.survey.weights[panel.cells[:, 0]]
+    start = np.average(np.nan_to_num(before), weights=weights * exposure)
+    end = weights @ events / (weights @ exposure)
+
+    collection, [axes] = panels(size=(6.4, 4.2))
+    bars = axes.bar([0, 3], [start, end], color=OBSERVED, width=0.6)
+    # Three figures of the larger rate, and as many decimals for every other number.
+    digits = max(0, 2 - int(np.floor(np.log10(max(start, end) or 1))))
+    axes.bar_label(bars, fmt=f"%.{digits}f", padding=2)
+    level, names = start, ["Observed\nbefore"]
+    for place, (name, color) in enumerate((("rebound", MUTED), ("effect", MODEL)), 1):
+        draws = fit.draws(name)
+        axes.bar(place, draws.mean(), bottom=level, color=color, width=0.6, alpha=0.8)
+        axes.vlines(place, *(level + interval(draws)), color="black", linewidth=1.5)
+        axes.hlines(level, place - 0.7, place - 0.3, color=MUTED, linewidth=0.8)
+        low, high = interval(draws)
+        ends = f"({low:.{digits}f} to {high:.{digits}f})"
+        names.append(f"{name.capitalize()} {draws.mean():+.{digits}f}\n{ends}")
+        level += draws.mean()
+    axes.use_sticky_edges = False
+    axes.set_ylim(bottom=0)
+    axes.set_xticks(range(4), [*names, "Observed\nafter"])
+    axes.set_ylabel(literal(f"{fit.columns['outcome']} per unit of exposure", width=40, lines=2))
+    return collection
+
+
+def _count_fit(idata: xr.DataTree, figure: str) -> CountFit:
+    fit = read_fit(idata)
+    if not isinstance(fit, CountFit):
+        fit.refuse(figure)
+    return fit
+
+
+def _row_count(show: int) -> int:
+    if check.size("show", show) > _MOST_ROWS:
+        raise ValueError(f"`show` is {show}, but at most {_MOST_ROWS} rows can be read.")
+    return int(show)
+
+
+def _rows(units: pd.Index) -> tuple[PlotCollection, Any]:
+    labels = [literal(unit, lines=2) for unit in units]
+    height = 0.42 if any("\n" in label for label in labels) else 0.25
+    margin = 0.08 * max(len(line) for label in labels for line in [*label.splitlines(), ""])
+    collection, [panel] = panels(size=(5.6, 1.3 + height * len(labels)), margin=margin)
+    panel.set_yticks(range(len(labels)), labels)
+    panel.set_ylim(len(labels) - 0.5, -0.5)
+    panel.set_ylabel("" if units.name is None else literal(units.name, lines=1))
+    return collection, panel
+
+
+def _smooth_quantile(counts: Any, probability: float) -> np.ndarray:
+    """Each count's probability is spread over the half unit on either side of it."""
+    whole = counts.ppf(probability)
+    return np.maximum(whole + 0.5 - (counts.cdf(whole) - probability) / counts.pmf(whole), 0)

@@ -1,0 +1,211 @@
+"""The results of `gamma_poisson` and `beta_binomial`."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from arviz_base import rcParams
+
+from kelley.classical.estimates import interval_probability
+from kelley.data import formulas, frames
+from kelley.data.labels import decode_index, decode_label
+from kelley.data.limits import refuse_many_draws
+from kelley.rates.estimators import estimator_tables
+from kelley.rates.panels import STORED, Panel, read_panel
+from kelley.rates.posterior import Population, Proportions, Rates
+from kelley.results.batches import batches, in_threads
+from kelley.results.reader import Fit
+from kelley.results.summaries import THIN, interval
+
+_CELLS_AT_ONCE, _CELLS_IN_ALL = 4_000_000, 20_000_000
+_LEAST_THREADED = 2000
+
+
+class CountFit(Fit):
+    @cached_property
+    def columns(self) -> dict[str, Any]:
+        return {role: decode_label(name) for role, name in self.record["columns"].items()}
+
+    @cached_property
+    def unit_labels(self) -> pd.Index:
+        return self.index if self.record["units"] is None else decode_index(self.record["units"])
+
+    @cached_property
+    def panel(self) -> Panel:
+        cells, counts = self.data("cells"), np.full(len(self.data("size")), np.nan)
+        counts[cells[cells >= 0]] = self.observed[cells >= 0]
+        return Panel(counts, **{name: self.data(name) for name in STORED})
+
+    @cached_property
+    def population(self) -> Population:
+        return self._population(self.panel)
+
+    def estimator_tables(self, rng: np.random.Generator) -> Iterator[pd.DataFrame]:
+        return estimator_tables(self, rng)
+
+    def true_means(self, name: str | None) -> pd.DataFrame:
+        # Intervals from moments need no draws, and are not kept.
+        return self.true_values(name, None, from_moments=True)[["observed", "mean"]]
+
+    def true_values(
+        self, name: str | None, new_data: Any, from_moments: bool = False
+    ) -> pd.DataFrame:
+        self._refuse_name(name)
+        if new_data is None:
+            labels, population = self.unit_labels, self.population
+        else:
+            frame = frames.read_frame(new_data)
+            panel, labels, periods = self._read(frame, self.columns)
+            if len(periods):
+                panel = replace(panel, period_code=self._known_periods(panel, periods))
+            population = self._population(panel)
+        kinds, kind_of_unit = population.distinct()
+        # Among so many units the parameters are all but known, and the conjugate form holds.
+        is_conjugate = (
+            len(kinds) * self.size > _CELLS_IN_ALL
+            and "drift_shape" not in self.record["parameters"]
+            and rcParams["stats.ci_kind"] == "eti"
+        )
+        chosen = self.thinned(max(100 if is_conjugate else 400, _CELLS_IN_ALL // len(kinds)))
+        step = _CELLS_AT_ONCE // (100 if is_conjugate else len(chosen)) * 4
+        rng = np.random.default_rng(0)
+        summaries = [
+            self._summarise(
+                population.subset(kinds[at : at + step]), chosen, rng, is_conjugate or from_moments
+            )
+            for at in range(0, len(kinds), step)
+        ]
+        table = pd.DataFrame(
+            np.concatenate(summaries)[kind_of_unit],
+            labels,
+            ["mean", "sd", "lower", "upper", "weight"],
+        )
+        table.insert(0, "observed", population.panel.rates(population.panel.before))
+        return table
+
+    def true_value_draws(
+        self, name: str | None, chosen: np.ndarray, rng: np.random.Generator
+    ) -> tuple[pd.Index, Iterator[np.ndarray]]:
+        self._refuse_name(name)
+        return self.unit_labels, self.true_draws(self.population, chosen, rng)
+
+    def true_draws(
+        self, units: Population, chosen: np.ndarray, rng: np.random.Generator
+    ) -> Iterator[np.ndarray]:
+        prepared = self._each(units, chosen, lambda own: (units.scale(own), units.sampler(own)))
+        return (scale * draw(rng) for scale, draw in prepared)
+
+    def log_likelihood(self, of: str) -> xr.DataArray:
+        units = self.population.subset(np.flatnonzero(self.panel.has_data))
+        result = self.for_every_draw(
+            lambda at: np.array([units.logp(self.parameters(x)) for x in at]), units.events.shape
+        )
+        return self.by_draw(result, ("unit",), unit=np.arange(result.shape[1]))
+
+    def predict(self, new_data: Any, rng: np.random.Generator) -> xr.DataArray:
+        frame, columns = frames.read_frame(new_data), dict(self.columns)
+        refuse_many_draws(self.size, len(frame), THIN)
+        has_counts = set(self.record["outcome_columns"]) <= set(map(str, frame.columns))
+        if columns["unit"] is not None or not has_counts:
+            columns["outcome"] = None
+        panel, labels, periods = self._read(frame, columns)
+        new = self._population(panel)
+        # A unit that was fitted brings its history. Any other has only its new rows.
+        places = np.full(len(labels), -1)
+        if columns["unit"] is not None:
+            places = _match(self.unit_labels, labels, columns["unit"])
+        known = self.population.subset(places[places >= 0]) if (places >= 0).any() else None
+        effects = self._period_effects(periods, rng) if len(periods) else None
+        result = np.empty((self.size, len(frame)))
+        for at in range(self.size):
+            fitted = self.parameters(at)
+            future = fitted if effects is None else fitted | {"period_effect": effects[at]}
+            latents = new.sampler(future)(rng)
+            if known is not None:
+                latents[places >= 0] = known.sampler(fitted)(rng)
+            result[at] = new.draw_rows(latents, future, rng)
+        return self.by_draw(result, ("row",)).rename(self.columns["outcome"])
+
+    def _each(self, units: Population, chosen: np.ndarray, work: Callable) -> Iterator[Any]:
+        """`work` for each chosen draw's parameters, on threads where its arrays are long enough."""
+
+        def run(batch: np.ndarray) -> list[Any]:
+            return [work(self.parameters(at)) for at in batch]
+
+        is_long = units.counts.size >= _LEAST_THREADED
+        runs = (in_threads if is_long else map)(run, batches(chosen, len(units.events)))
+        return itertools.chain.from_iterable(runs)
+
+    def _population(self, panel: Panel) -> Population:
+        return Rates(panel) if self.builder == "gamma_poisson" else Proportions(panel)
+
+    def _read(self, frame: pd.DataFrame, columns: dict) -> tuple[Panel, pd.Index, pd.Index]:
+        design = formulas.rebuild_design(self.record["recipe"], frame, context=self.context)
+        return read_panel(frame, design, columns, context=self.context)
+
+    def _period_places(self, periods: pd.Index) -> np.ndarray:
+        return _match(decode_index(self.record["periods"]), periods, self.columns["period"])
+
+    def _known_periods(self, panel: Panel, periods: pd.Index) -> np.ndarray:
+        places = self._period_places(periods)
+        if (places < 0).any():
+            raise ValueError(
+                f"The fit has no effect for the periods {frames.listing(periods[places < 0])}. "
+                "Refit with those rows."
+            )
+        return places[panel.period_code]
+
+    def _period_effects(self, periods: pd.Index, rng: np.random.Generator) -> np.ndarray:
+        """By draw. New periods follow the last, in steps as large as the fitted ones."""
+        fitted, places = self.draws("period_effect"), self._period_places(periods)
+        steps = np.diff(fitted, axis=1)
+        size = np.sqrt((steps**2).sum(axis=1, keepdims=True) / max(steps.shape[1], 1))
+        walk = size * rng.standard_normal((self.size, np.count_nonzero(places < 0)))
+        effects = fitted[:, places]
+        effects[:, places < 0] = fitted[:, -1:] + walk.cumsum(axis=1)
+        return effects
+
+    def _summarise(
+        self, units: Population, chosen: np.ndarray, rng: np.random.Generator, from_moments: bool
+    ) -> np.ndarray:
+        count = len(units.events)
+        first, sums = units.moments(self.parameters(chosen[0]))[0], np.zeros((4, count))
+        for mean, variance, weight in self._each(units, chosen, units.moments):
+            sums += mean - first, (mean - first) ** 2, variance, weight
+        moved, squared, within, weight = sums / len(chosen)
+        mean, variance = first + moved, within + np.maximum(squared - moved**2, 0)
+        if from_moments:
+            tail = (1 - interval_probability()) / 2
+            ends = np.array([units.quantile(mean, variance, share) for share in (tail, 1 - tail)])
+        else:
+            ends = interval(
+                np.fromiter(self.true_draws(units, chosen, rng), (float, (count,)), len(chosen))
+            )
+        return np.column_stack([mean, np.sqrt(variance), *ends, weight])
+
+    def _refuse_name(self, name: str | None) -> None:
+        if name is not None:
+            raise ValueError(f"`{self.builder}` has one true value for each unit. Omit `name`.")
+
+
+def _match(fitted: pd.Index, labels: pd.Index, column: Any) -> np.ndarray:
+    """Each label's place among the fitted ones, or -1. A slip must not pass for a new label."""
+    places = fitted.get_indexer(labels)
+    if (places < 0).any():
+        spelt = {frames.fold(label): label for label in fitted}
+        for label in labels[places < 0]:
+            if frames.fold(label) in spelt:
+                raise ValueError(
+                    f"Column {frames.show(column)} has {frames.show(label)}, but the fit has "
+                    f"{frames.show(spelt[frames.fold(label)])}. Give them the same type and "
+                    "spelling."
+                )
+    return places
+
+
+READERS = {"gamma_poisson": CountFit, "beta_binomial": CountFit}

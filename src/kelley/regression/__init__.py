@@ -1,0 +1,1 @@
+"""Linear predictors, outcome families and priors, shared by every builder."""

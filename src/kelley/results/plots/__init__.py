@@ -1,0 +1,1 @@
+"""The canvas, and the figures that serve every builder."""

@@ -1,0 +1,162 @@
+"""A fit as the result functions read it, whether from `fit`, `pm.sample` or a file."""
+
+import importlib.util
+import math
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from kelley.classical.estimates import SurveyLike
+from kelley.data.labels import decode_index
+from kelley.data.survey_variance import stored_design
+from kelley.graph.observed import OBSERVED
+from kelley.graph.record import RECORD, decode_record
+from kelley.results.batches import as_batch, batches, in_threads
+
+
+def read_fit(idata: Any, **passed_again: Any) -> Fit:
+    """The reader for the builder that made this fit."""
+    if not isinstance(idata, xr.DataTree):
+        raise TypeError(f"`idata` must be the DataTree of a fit, not {type(idata).__name__}.")
+    if "constant_data" not in idata.children or RECORD not in idata["constant_data"].data_vars:
+        raise ValueError(
+            "This is not the fit of a kelley model, or its `constant_data` group was removed."
+        )
+    if missing := {"posterior", "observed_data"} - idata.children.keys():
+        raise ValueError(f"The fit has no {min(missing)!r} group. Sample the model with `kl.fit`.")
+    record = decode_record(idata["constant_data"][RECORD].to_numpy())
+    return _reader(record.get("builder"))(idata, record, **passed_again)
+
+
+def _reader(builder: Any) -> type[Fit]:
+    """From the `READERS` in the `reader` module of the folder that defines the builder."""
+    package = importlib.import_module("kelley")
+    function = getattr(package, builder) if builder in package.__all__ else None
+    module = ".".join([*getattr(function, "__module__", "kelley").split(".")[:2], "reader"])
+    found = importlib.util.find_spec(module) and importlib.import_module(module)
+    if builder not in (readers := getattr(found, "READERS", {})):
+        raise ValueError(f"This kelley has no builder {builder!r}. Upgrade it.")
+    return readers[builder]
+
+
+class Fit:
+    """Access to the stored arrays. Each builder's reader overrides the results that it has."""
+
+    def __init__(
+        self,
+        idata: xr.DataTree,
+        record: dict[str, Any],
+        *,
+        latent: Mapping[str, Any] | None = None,
+        context: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.idata, self.record, self.measures, self.context = idata, record, latent or {}, context
+        self.builder: str = record["builder"]
+        self.posterior = idata["posterior"].to_dataset()
+        if not {"chain", "draw"} <= self.posterior.sizes.keys():
+            raise ValueError("The posterior has lost its `chain` or `draw` dimension. Keep both.")
+        self.size = self.posterior.sizes["chain"] * self.posterior.sizes["draw"]
+        self._draws: dict[str, np.ndarray] = {}
+
+    @cached_property
+    def index(self) -> pd.Index:
+        """The index of the frame's rows."""
+        return decode_index(self.record["index"])
+
+    @cached_property
+    def observed(self) -> np.ndarray:
+        return self.idata["observed_data"][OBSERVED].to_numpy()
+
+    @cached_property
+    def survey(self) -> SurveyLike | None:
+        """The design that the model was fitted under, by row of the frame."""
+        return stored_design(self.idata["constant_data"].data_vars)
+
+    def data(self, name: str) -> np.ndarray:
+        return self.idata["constant_data"][name].to_numpy()
+
+    def labels(self, dim: str) -> list[str]:
+        group = next(group for group in self.idata.children.values() if dim in group.coords)
+        return [str(label) for label in group[dim].to_numpy()]
+
+    def draws(self, name: str) -> np.ndarray:
+        """A variable's draws, with the chains joined along the first axis."""
+        if name not in self._draws:
+            if name in self.posterior:
+                values = self.posterior[name].transpose("chain", "draw", ...).to_numpy()
+                self._draws[name] = values.reshape(self.size, *values.shape[2:])
+            elif name in self.idata["constant_data"].data_vars:  # set by `pm.do`
+                self._draws[name] = np.broadcast_to(
+                    self.data(name), (self.size, *self.data(name).shape)
+                )
+            else:
+                raise ValueError(f"The posterior lacks {name!r}. Sample without `var_names=`.")
+        return self._draws[name]
+
+    def parameters(self, at: int | np.ndarray) -> dict[str, np.ndarray]:
+        """One draw, or a batch of draws, of what the likelihood reads besides per-person values."""
+        names = [x for x in self.record["parameters"] if x not in self.record["per_person"]]
+        draws = {name: self.draws(name)[at] for name in names}
+        return {name: as_batch(x) for name, x in draws.items()} if np.ndim(at) else draws
+
+    def for_every_draw(
+        self,
+        work: Callable[..., np.ndarray],
+        shape: tuple[int, ...],
+        rng: np.random.Generator | None = None,
+    ) -> np.ndarray:
+        """Stack `work(at)` over batches of draws; or `work(at, rng)`, each with its own stream."""
+        result = np.empty((self.size, *shape))
+        runs = batches(np.arange(self.size), math.prod(shape))
+        seeds = (
+            [] if rng is None else [map(np.random.default_rng, rng.integers(2**63, size=len(runs)))]
+        )
+
+        def fill(at: np.ndarray, *stream: np.random.Generator) -> None:
+            result[at[0] : at[-1] + 1] = work(at, *stream)
+
+        list(in_threads(fill, runs, *seeds))
+        return result
+
+    def thinned(self, count: int) -> np.ndarray:
+        """At most `count` draws, evenly spread over the chains."""
+        count = min(count, self.size)
+        return np.arange(count) * self.size // count
+
+    def estimator_tables(self, rng: np.random.Generator) -> Iterator[pd.DataFrame]:
+        """The rows of `compare_estimators`, ending with the model's."""
+        self.refuse("compare_estimators")
+
+    def true_values(self, name: str | None, new_data: Any) -> pd.DataFrame:
+        self.refuse("true_values")
+
+    def true_means(self, name: str | None) -> pd.DataFrame:
+        return self.true_values(name, None)[["observed", "mean"]]
+
+    def true_value_draws(
+        self, name: str | None, chosen: np.ndarray, rng: np.random.Generator
+    ) -> tuple[pd.Index, Iterator[np.ndarray]]:
+        """The units, and one joint draw of their true values for each `chosen` posterior draw."""
+        self.refuse("plausible_values")
+
+    def true_value_labels(self, name: str | None) -> pd.Index:
+        return self.true_value_draws(name, np.empty(0, int), np.random.default_rng(0))[0]
+
+    def log_likelihood(self, of: str) -> xr.DataArray:
+        self.refuse("log_likelihood")
+
+    def predict(self, new_data: Any, rng: np.random.Generator) -> xr.DataArray:
+        self.refuse("predict")
+
+    def by_draw(self, values: np.ndarray, dims: tuple[str, ...], **coords: Any) -> xr.DataArray:
+        """Label an array whose first axis runs over all the draws."""
+        samples = {dim: self.posterior[dim].to_numpy() for dim in ("chain", "draw")}
+        shape = (*map(len, samples.values()), *values.shape[1:])
+        return xr.DataArray(values.reshape(shape), samples | coords, (*samples, *dims))
+
+    def refuse(self, result: str) -> NoReturn:
+        raise ValueError(f"`{result}` does not apply to a fit of `{self.builder}`.")

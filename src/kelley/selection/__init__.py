@@ -1,0 +1,1 @@
+"""Outcomes seen only for those selected: `range_restriction`."""

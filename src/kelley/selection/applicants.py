@@ -1,0 +1,175 @@
+"""Applicants' predictors: which of them are independent, and their summary statistics."""
+
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import linalg
+
+from kelley.data import expressions, frames
+from kelley.data.collinearity import dependencies
+from kelley.data.frames import blanks, column_key, listing, show
+from kelley.data.terms import read_terms
+
+MOST_PREDICTORS = 50
+_EXAMPLE = '`applicants={"mean": x.mean(), "cov": x.cov(), "n": len(x)}`'
+
+
+class Basis(NamedTuple):
+    """The columns of a design, led by its intercept, that determine all the others."""
+
+    kept: list[int]
+    entangled: list[int]
+    """Columns that the others determine, such as a composite and each of its parts."""
+
+
+def find_basis(matrix: np.ndarray, labels: Sequence[str], last: str | None) -> Basis:
+    """Where there is a choice, the column labelled `last` is the one left out."""
+    order = sorted(range(len(labels)), key=lambda at: labels[at] == last)
+    redundant, entangled = set(), set()
+    for column, others in dependencies(matrix[:, order]):
+        if others in ([], [0]):
+            raise ValueError(
+                f"The term {show(labels[order[column]])} is constant: every row has "
+                f"{matrix[0, order[column]]:g}. Remove it from the formula."
+            )
+        redundant.add(order[column])
+        entangled |= {order[at] for at in (column, *others) if at}
+    return Basis([at for at in range(len(labels)) if at not in redundant], sorted(entangled))
+
+
+def refuse_blank_predictors(right: str, frame: pd.DataFrame, seen: np.ndarray) -> None:
+    """The usual remedy, dropping the rows, would here undo the correction without a sign."""
+    factors = dict.fromkeys(factor for term in read_terms(right) for factor in term)
+    trees = [factor.tree() for factor in factors if factor.method != "literal"]
+    for name in dict.fromkeys(name for tree in trees for name in expressions.variables(tree)):
+        if (key := column_key(frame, name)) not in frame.columns:
+            continue
+        if (blank := blanks(frames.column(frame, key)) & ~seen).any():
+            raise ValueError(
+                f"The predictor {show(name)} is missing for {blank.sum():,} of those not selected "
+                f"(first: row {show(frame.index[blank.argmax()])}), but every applicant needs "
+                "every predictor. Fill it in, or drop those rows and report the result as the "
+                "validity among the applicants who remain. If they were rejected at an earlier "
+                "stage, it is not corrected for that stage."
+            )
+
+
+def refuse_unidentified(selected: np.ndarray, labels: Sequence[str]) -> None:
+    """The selected must vary in every direction in which the applicants do."""
+    for column, others in dependencies(selected):
+        names = [labels[column], *(labels[at] for at in others if at)]
+        problem = "is constant" if len(names) == 1 else "are collinear"
+        raise ValueError(
+            f"Among the selected, {listing(names)} {problem}, so nothing shows how the outcome "
+            "depends on it. If it records a cutoff, put the score behind it in the formula."
+        )
+
+
+def moment_root(matrix: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """`[[1, means], [0, R]]` for a design led by its intercept, where `R.T @ R` is the covariance.
+
+    `R` is triangular with a positive diagonal, and `matrix @ inv(root)` is whitened.
+    """
+    shares = np.full(len(matrix), 1 / len(matrix)) if weights is None else weights / weights.sum()
+    mean = shares @ matrix[:, 1:]
+    root = np.linalg.qr(np.sqrt(shares)[:, None] * (matrix[:, 1:] - mean), mode="r")
+    return _bordered(mean, root * np.where(np.diag(root) < 0, -1, 1)[:, None])
+
+
+def invert(root: np.ndarray) -> np.ndarray:
+    return linalg.solve_triangular(root, np.eye(len(root)))
+
+
+def combinations(matrix: np.ndarray, kept: Sequence[int]) -> np.ndarray:
+    """The weights, kept column by column, with which `matrix[:, kept]` gives `matrix`."""
+    basis, mean = matrix[:, kept], matrix.mean(axis=0)
+    inverse = invert(moment_root(basis))
+    weights = inverse @ ((basis @ inverse).T @ (matrix - mean)) / len(matrix)
+    weights[0] += mean
+    weights[:, kept] = np.eye(len(kept))
+    return weights
+
+
+def read_summary(
+    applicants: Any, labels: Sequence[str], selected: np.ndarray, kept: Sequence[int]
+) -> tuple[np.ndarray, float]:
+    """The `moment_root` of the kept columns among applicants, and how many there were.
+
+    `labels` names the columns of `selected` after its intercept.
+    """
+    if not isinstance(applicants, Mapping) or set(applicants) != {"mean", "cov", "n"}:
+        raise ValueError(f"`applicants` needs just the keys 'mean', 'cov' and 'n': {_EXAMPLE}.")
+    count = applicants["n"]
+    if not isinstance(count, numbers.Real) or not float(count) >= len(selected):
+        raise ValueError(
+            f"`applicants['n']` must count all applicants, so at least the {len(selected):,} rows "
+            f"of the data, not {count!r}."
+        )
+    count = min(float(count), 1e15)
+    mean, cov = (_aligned(applicants[key], key, labels) for key in ("mean", "cov"))
+    sd, own = np.sqrt(np.abs(np.diag(cov))), np.array(kept[1:]) - 1
+    is_symmetric = (np.abs(cov - cov.T) <= 1e-6 * np.outer(sd, sd)).all()
+    try:
+        root = _bordered(mean[own], linalg.cholesky(cov[np.ix_(own, own)]))
+    except linalg.LinAlgError:
+        is_symmetric = False
+    if not is_symmetric:
+        raise ValueError(
+            "`applicants['cov']` is not a covariance matrix: it must be symmetric, with positive "
+            "variances and correlations that are possible together. Check its entries."
+        )
+    implied = np.linalg.norm((root @ combinations(selected, kept))[1:, 1:], axis=0)
+    # The selected are among the applicants, so their squares are part of the applicants' sum.
+    least = np.sqrt(np.square(selected[:, 1:] - mean).sum(axis=0) / count)
+    for at, label in enumerate(labels):
+        if abs(implied[at] - sd[at]) > 0.05 * sd[at]:
+            raise ValueError(
+                f"Among the selected, {show(label)} is a combination of other predictors, but not "
+                f"in `applicants`, where its SD is {sd[at]:.3g} in place of {implied[at]:.3g}. "
+                "Check `cov`, or remove it from the formula."
+            )
+        if sd[at] < 0.9 * least[at]:
+            raise ValueError(
+                f"The inputs conflict: with these selected among them, {count:,.0f} applicants "
+                f"with a mean {show(label)} of {mean[at]:g} have an SD of at least "
+                f"{least[at]:.3g}, not {sd[at]:.3g}. Check the units, and that `cov` holds "
+                "variances, not SDs or correlations."
+            )
+    return root, count
+
+
+def _aligned(value: Any, key: str, labels: Sequence[str]) -> np.ndarray:
+    """A mean vector or covariance matrix, matched by label if it has any."""
+    name, shape = f"`applicants[{key!r}]`", (len(labels),) * (1 + (key == "cov"))
+    if isinstance(value, Mapping):
+        is_nested = key == "cov" and not any(map(np.isscalar, value.values()))
+        value = pd.DataFrame(value) if is_nested else pd.Series(value)
+    if isinstance(value, pd.Series | pd.DataFrame):
+        axes = [list(map(str, axis)) for axis in value.axes]
+        if absent := [x for x in labels if any(axis.count(x) != 1 for axis in axes)]:
+            raise ValueError(
+                f"{name} needs one entry for {listing(absent)}, but has {listing(axes[0])}. Label "
+                "it with the formula's terms."
+            )
+        value = value.to_numpy()[np.ix_(*([axis.index(x) for x in labels] for axis in axes))]
+    try:
+        array = np.asarray(value, float)
+    except TypeError, ValueError:
+        raise ValueError(f"{name} must hold numbers, as in {_EXAMPLE}.") from None
+    if array.size == len(labels) == 1:
+        array = array.reshape(shape)
+    if array.shape != shape or not np.isfinite(array).all():
+        raise ValueError(
+            f"{name} must be finite numbers of shape {shape}, for {listing(labels)}, as in "
+            f"{_EXAMPLE}."
+        )
+    return array
+
+
+def _bordered(mean: np.ndarray, root: np.ndarray) -> np.ndarray:
+    result = linalg.block_diag(1.0, root)
+    result[0, 1:] = mean
+    return result

@@ -1,0 +1,329 @@
+"""Predictive validity among all applicants, from the outcomes of those who were selected."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
+from scipy import special
+
+from kelley.classical.arguments import one_of
+from kelley.data import formulas, frames, screening
+from kelley.graph.observed import observe
+from kelley.graph.precomputed import shared
+from kelley.graph.units import Units, finish
+from kelley.regression import families
+from kelley.regression.predictor import PRIOR_WIDTH, coefficients
+from kelley.regression.priors import POSITIVE, Priors
+from kelley.selection.applicant_moments import (
+    moments_from_rows,
+    moments_from_summary,
+    representatives,
+    unpack,
+)
+from kelley.selection.applicants import (
+    MOST_PREDICTORS,
+    combinations,
+    find_basis,
+    invert,
+    moment_root,
+    read_summary,
+    refuse_blank_predictors,
+    refuse_unidentified,
+)
+from kelley.selection.likelihood import SelectionLikelihood
+
+
+def range_restriction(
+    formula: str,
+    data: Any,
+    *,
+    family: str = "gaussian",
+    selected_on: str | None = None,
+    applicants: Mapping[str, Any] | None = None,
+    marginalize: bool = True,
+    priors: Mapping[str, Any] | None = None,
+    context: Mapping[str, Any] | None = None,
+) -> pm.Model:
+    """How well predictors would forecast an outcome if every applicant had been selected.
+
+    ::
+
+        outcome ~ Normal(formula's terms @ coef, residual_sd), seen only for the selected
+        validity = corr(predictor, outcome) under the applicants' covariance, itself estimated
+
+    Selection may follow any rule, but only on what the formula and `selected_on` name. The line
+    and the spread about it must hold for the rejected too, which no data can confirm.
+
+    Parameters
+    ----------
+    formula
+        Such as `"gpa ~ test + grades"`. A composite may stand beside all its parts.
+    data
+        A pandas or polars frame, one row for each applicant, with a blank outcome for those who
+        were not selected.
+    family
+        `"gaussian"`, or `"bernoulli"` for a pass/fail outcome (probit link).
+    selected_on
+        The column of the score that selection used. It adds Thorndike's case C to
+        `compare_estimators`. If the formula's terms do not determine it, the model conditions on it
+        too, and still reports on the formula's terms alone.
+    applicants
+        `{"mean": ..., "cov": ..., "n": ...}` of the predictors among all applicants, for a frame
+        of the selected only. Labelled by term, or in the formula's order.
+    marginalize
+        False keeps the unseen outcomes in the model, as `imputed`.
+    priors
+        Priors or fixed numbers by key. `describe_priors` lists the keys with their defaults.
+    context
+        The user's own functions in the formula, by name.
+
+    Returns
+    -------
+    pm.Model
+        With `coef`, and among applicants `validity`, `semipartial` and `multiple_r`. A Gaussian
+        outcome adds `residual_sd`, `outcome_mean` and `outcome_sd`. For a pass/fail outcome the
+        correlations are with its liability, beside `point_biserial` and `pass_rate`.
+
+    Examples
+    --------
+    >>> import kelley as kl
+    >>> people = kl.simulate.admissions(seed=1)
+    >>> model = kl.range_restriction("gpa ~ test + grades", people, selected_on="composite")
+    >>> model.coords["predictor"]
+    ('test', 'grades')
+    """
+    one_of("family", family, ("gaussian", "bernoulli"))
+    left, right = formulas.split_formula(formula)
+    frame, choices = frames.read_frame(data), Priors(priors)
+    outcome = formulas.outcome(left, frame, context=context)
+    families.check_outcome(outcome, family, frame, left)
+    seen = ~np.isnan(outcome)
+    if applicants is None and seen.all():
+        raise ValueError(
+            f"Every row has a value of {left!r}, so the data show no rejected applicants and "
+            "nothing can be corrected. Add their rows with a blank outcome, or pass "
+            '`applicants={"mean": ..., "cov": ..., "n": ...}`.'
+        )
+    if not marginalize and seen.all():
+        raise ValueError("`marginalize=False` needs rows with a blank outcome. Leave it out.")
+    refuse_blank_predictors(right, frame, seen)
+    design = formulas.build_design(right, frame, context=context, check_rank=False)
+    if both := set(formulas.outcome_columns(left, frame)) & {*design.columns, selected_on}:
+        raise ValueError(f"{frames.listing(both)} is both the outcome and a predictor. Drop one.")
+    columns = _Columns.read(design, frame, selected_on, seen)
+    summary = None
+    if applicants is not None:
+        summary = read_summary(applicants, columns.labels[1:], columns.matrix, columns.kept)
+    basis = columns.matrix[:, columns.kept]
+    if family == "bernoulli":
+        families.warn_of_separation(outcome, basis, columns.kept_labels)
+
+    with pm.Model(model=None) as model:
+        units = Units.one_per_row(seen | (summary is None))
+        stored = columns.store()
+        if summary is None:
+            parameters, modelled = moments_from_rows(basis, units.row_weights), columns.kept[1:]
+            moments = parameters["moments"]
+        else:
+            pm.Data("applicant_summary", summary[0])
+            parameters, modelled, moments = {}, [], moments_from_summary(*summary)
+        root = unpack(moments, len(columns.kept), 1.0, pt)
+        if family == "gaussian":
+            centre, scale = families.predictor_scale(outcome, family)
+            default = partial(pm.HalfNormal, sigma=shared(PRIOR_WIDTH * scale))
+            parameters["residual_sd"] = choices.variable("residual_sd", default, bounds=POSITIVE)
+        else:
+            centre, scale = special.ndtri(np.nanmean(outcome)), 1.0
+        slopes = parameters["slopes"] = _add_slopes(choices, columns, seen, root, centre, scale)
+        residual_sd = parameters.get("residual_sd")
+
+        shape = None
+        if family == "bernoulli" and summary is None:
+            whitened = basis @ invert(moment_root(basis))
+            rough = whitened @ np.linalg.lstsq(whitened[seen], outcome[seen])[0]
+            shape = representatives(basis, rough, units.row_weights)
+        _add_validities(columns, root, slopes, residual_sd, shape)
+        if not marginalize:
+            _add_imputed(stored, slopes, residual_sd, np.flatnonzero(~seen))
+
+        model.add_coord("column", [*(columns.labels[at] for at in modelled), left])
+        values = np.column_stack([columns.matrix[:, modelled], outcome])
+        observe(
+            SelectionLikelihood(modelled),
+            values if summary is None else values[seen],
+            weights=units.weights,
+            data={"design": units.of(stored)},
+            parameters=parameters,
+            dims=("person", "column"),
+        )
+        record = {
+            "family": family,
+            "outcome": left,
+            "recipes": {"design": design.recipe},
+            "selected_on": None if selected_on is None else str(selected_on),
+            "kept": columns.kept,
+            "entangled": columns.entangled,
+            "has_summary": summary is not None,
+        }
+        per_person = () if marginalize else ("imputed_z", "imputed")
+        finish("range_restriction", frame, choices, record, per_person)
+    return model
+
+
+@dataclass(frozen=True)
+class _Columns:
+    """The formula's terms, then the selection score if they do not determine it."""
+
+    terms: tuple[str, ...]
+    labels: list[str]
+    matrix: np.ndarray
+    kept: list[int]
+    entangled: list[int]
+    selector: np.ndarray | None
+
+    @classmethod
+    def read(
+        cls, design: formulas.Design, frame: pd.DataFrame, selected_on: Any, seen: np.ndarray
+    ) -> _Columns:
+        terms, labels, matrix = design.terms, list(design.terms), design.matrix
+        if terms[:1] != ("Intercept",) or len(terms) < 2:
+            raise ValueError(
+                "The formula needs an intercept and at least one predictor, as in 'gpa ~ test'."
+            )
+        if len(terms) - 1 > MOST_PREDICTORS:
+            raise ValueError(
+                f"The formula has {len(terms) - 1:,} predictors, over the limit of "
+                f"{MOST_PREDICTORS}. Remove some of {frames.listing(design.columns)}, or merge "
+                "the levels of a categorical one."
+            )
+        kept, entangled = find_basis(matrix, labels, str(selected_on))
+        selector = None if selected_on is None else screening.measurements(frame, selected_on)
+        if selector is not None:
+            if np.ptp(selector[seen]) == 0:
+                raise ValueError(
+                    f"`selected_on` column {frames.show(selected_on)} is constant among the "
+                    "selected. Name the score that selection used, not the decision."
+                )
+            basis = matrix[:, kept]
+            whitened, centred = basis @ invert(moment_root(basis)), selector - selector.mean()
+            left = centred - whitened @ (centred @ whitened) / len(matrix)
+            # Single precision leaves less than this of an exact composite.
+            if left.std() > 1e-5 * centred.std():
+                kept, labels = [*kept, len(terms)], [*labels, str(selected_on)]
+                matrix = np.column_stack([matrix, selector])
+        if seen.sum() < len(kept) + 2:
+            raise ValueError(
+                f"{seen.sum()} rows with an outcome are too few for {len(kept)} coefficients. At "
+                f"least {len(kept) + 2} are needed."
+            )
+        refuse_unidentified(matrix[np.ix_(seen, kept)], [labels[at] for at in kept])
+        return cls(terms, labels, matrix, kept, entangled, selector)
+
+    @property
+    def kept_labels(self) -> list[str]:
+        return [self.labels[at] for at in self.kept]
+
+    @property
+    def kept_terms(self) -> list[int]:
+        return [at for at in self.kept if at < len(self.terms)]
+
+    def store(self) -> TensorVariable:
+        model = pm.modelcontext(None)
+        model.add_coords(
+            {"term": self.terms, "predictor": self.terms[1:], "selection_term": self.labels}
+        )
+        if self.selector is not None:
+            pm.Data("selector", self.selector, dims="row")
+        return pm.Data("design", self.matrix, dims=("row", "selection_term"))
+
+
+def _add_slopes(
+    priors: Priors,
+    columns: _Columns,
+    seen: np.ndarray,
+    root: TensorVariable,
+    centre: float,
+    scale: float,
+) -> TensorVariable:
+    """Add `coef`, and give the outcome's slope on every stored column."""
+    kept = columns.kept_terms
+    labels, selected = [columns.terms[at] for at in kept], columns.matrix[seen]
+    free = coefficients(priors, labels, [selected[:, kept]], centre=centre, scale=scale)
+    to_terms = shared(np.eye(len(columns.terms))[:, kept])
+    coef = pm.Deterministic("coef", to_terms @ free, dims="term")
+    priors.variables["coef"] = "coef"
+    if len(columns.labels) == len(columns.terms):
+        return coef
+
+    # The selector enters as its residual among applicants, so that `coef` stays the regression
+    # on the formula's terms alone.
+    unit = shared(scale / moment_root(selected[:, columns.kept])[-1, -1])
+    slope = priors.variable(
+        "selector_slope", lambda name, dims: unit * pm.Normal(f"{name}_z", 0.0, PRIOR_WIDTH)
+    )
+    explained = to_terms @ pt.linalg.solve_triangular(root[:-1, :-1], root[:-1, -1], b_ndim=1)
+    slopes = pt.concatenate([coef - slope * explained, slope[None]])
+    return pm.Deterministic("selection_coef", slopes, dims="selection_term")
+
+
+def _add_validities(
+    columns: _Columns,
+    root: TensorVariable,
+    slopes: TensorVariable,
+    residual_sd: TensorVariable | None,
+    shape: list[TensorVariable] | None,
+) -> None:
+    """Each column is a mean plus loadings on independent standard variables, as is the outcome."""
+    loadings = root @ shared(combinations(columns.matrix, columns.kept))
+    line = loadings @ slopes
+    mean, effects = line[0], line[1:]
+    sd = pt.sqrt((effects**2).sum() + (1.0 if residual_sd is None else residual_sd**2))
+    predictors = loadings[1:, 1 : shared(len(columns.terms))]
+    directions = predictors / pt.sqrt((predictors**2).sum(axis=0))
+    validity = pm.Deterministic("validity", effects @ directions / sd, dims="predictor")
+
+    # The root is triangular, so its leading variables span the formula's terms.
+    kept = columns.kept_terms
+    end = shared(len(kept))
+    own, inverse = line[1:end] / sd, pt.linalg.inv(root[1:end, 1:end])
+    unique = inverse @ own / pt.sqrt((inverse**2).sum(axis=1))
+    to_predictors = np.eye(len(columns.terms))[:, kept]
+    to_predictors[columns.entangled] = 0
+    pm.Deterministic("semipartial", shared(to_predictors[1:, 1:]) @ unique, dims="predictor")
+    pm.Deterministic("multiple_r", pt.sqrt((own**2).sum()))
+
+    if residual_sd is not None:
+        pm.Deterministic("outcome_mean", mean)
+        pm.Deterministic("outcome_sd", sd)
+        return
+    if shape is None:
+        rate = pm.math.invprobit(mean / sd)
+        covariance = validity * pt.exp(-0.5 * (mean / sd) ** 2) / np.sqrt(2 * np.pi)
+    else:
+        points, shares = shape
+        passing = shares * pm.math.invprobit(points @ line)
+        rate, covariance = passing.sum(), passing @ points[:, 1:] @ directions
+    pm.Deterministic("pass_rate", rate)
+    pm.Deterministic("point_biserial", covariance / pt.sqrt(rate * (1 - rate)), dims="predictor")
+
+
+def _add_imputed(
+    design: TensorVariable,
+    slopes: TensorVariable,
+    residual_sd: TensorVariable | None,
+    rows: np.ndarray,
+) -> None:
+    """Non-centred, or the unseen outcomes would hold the slopes where they are."""
+    pm.modelcontext(None).add_coord("unselected", rows)
+    predictor, noise = design[shared(rows)] @ slopes, pm.Normal("imputed_z", dims="unselected")
+    if residual_sd is None:
+        imputed = (predictor + noise > 0).astype("float64")
+    else:
+        imputed = predictor + residual_sd * noise
+    pm.Deterministic("imputed", imputed, dims="unselected")

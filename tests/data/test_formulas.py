@@ -1,0 +1,277 @@
+import json
+
+import formulaic
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from kelley.data.formulas import (
+    build_design,
+    error_free_part,
+    evaluate_latent,
+    outcome,
+    rebuild_design,
+    split_formula,
+)
+
+
+@pytest.fixture
+def frame():
+    rng = np.random.default_rng(0)
+    n = 60
+    return pd.DataFrame(
+        {
+            "x": rng.uniform(1, 5, n),
+            "z": rng.normal(size=n),
+            "âge moyen": rng.uniform(20, 60, n),
+            "focal": np.arange(n) % 2,
+            "year": 2000 + np.arange(n) % 5,
+            "g": np.tile(["b", "a", "c"], n // 3),
+            "unused": [[1]] * n,
+        },
+        index=[f"r{i}" for i in range(n)],
+    )
+
+
+FORMULAS = [
+    "1",
+    "0 + x",
+    "0 + g + x",
+    "x * g",
+    "(x + z + g)**2",
+    "C(g):C(focal)",
+    "C(year) + np.log(x) + I(z**2) + {x + z}",
+    "poly(x, 3) + scale(z) + center(`âge moyen`)",
+    "poly(x, 2, raw=True):g",
+    "bs(x, df=5) + cr(z, df=3, constraints='center')",
+    "C(g, Treatment('b')) + C(year, contr.sum)",
+    "C(g, levels=['c', 'b', 'a'])",
+    "np.maximum(x - 2, 0) + np.where(g == 'a', z, 0) + Q('âge moyen')",
+    "I(x - x.mean()) + I(z / z.std()) + standardize(np.log(x))",
+]
+
+
+@pytest.mark.parametrize("right", FORMULAS)
+def test_matches_formulaic(frame, right):
+    expected = formulaic.model_matrix(right, frame, context={})
+    design = build_design(right, frame)
+    assert design.terms == tuple(expected.columns)
+    assert_allclose(design.matrix, expected.to_numpy(float), atol=1e-12)
+    assert design.matrix.flags.c_contiguous
+
+
+@pytest.mark.parametrize("right", FORMULAS)
+def test_new_rows_match_together_or_singly(frame, right):
+    design = build_design(right, frame)
+    recipe = json.loads(json.dumps(design.recipe, allow_nan=False))
+    assert_allclose(rebuild_design(recipe, frame), design.matrix, atol=1e-12)
+    for row in (0, 7):
+        assert_allclose(
+            rebuild_design(recipe, frame.iloc[[row]])[0], design.matrix[row], atol=1e-12
+        )
+
+
+def test_split_formula():
+    assert split_formula("`a ~ b` ~ I(~x) + z") == ("a ~ b", "I(~x) + z")
+    assert split_formula("np.log(`a b`)~1") == ("np.log(`a b`)", "1")
+    for formula in ("x", "~ x", "y ~", "y ~ x ~ z"):
+        with pytest.raises(ValueError, match="one ~"):
+            split_formula(formula)
+
+
+def test_outcome_keeps_blanks():
+    frame = pd.DataFrame({"net pay": [1.0, None, 3.0], "w": [1, 0, 2]}, index=list("abc"))
+    assert_array_equal(outcome("net pay", frame), [1, np.nan, 3])
+    assert_array_equal(outcome("I(`net pay` > 2)", frame), [0, np.nan, 1])
+    assert_allclose(outcome("scale(`net pay`)", frame), [-(0.5**0.5), np.nan, 0.5**0.5])
+    with pytest.raises(ValueError, match=r"'w' has 0 in row 'b'.*np.log\(w\)"):
+        outcome("np.log(w)", frame)
+    with pytest.raises(ValueError, match="Did you mean 'net pay'"):
+        outcome("net pya", frame)
+
+
+def test_latent_columns_hold_their_error_free_factors(frame):
+    right = "skill * focal + I(skill**2) + skill:grit"
+    design = build_design(right, frame.assign(skill="text"), latents=["skill", "grit"])
+    assert dict(zip(design.terms, design.latent_factors, strict=True)) == {
+        "Intercept": (),
+        "skill": ("skill",),
+        "focal": (),
+        "I(skill ** 2)": ("I(skill ** 2)",),
+        "skill:focal": ("skill",),
+        "skill:grit": ("skill", "grit"),
+    }
+    assert_array_equal(design.matrix[:2], [[1, 1, 0, 1, 0, 1], [1, 1, 1, 1, 1, 1]])
+    assert design.columns == ("focal",)
+
+
+@pytest.mark.parametrize("dtype", [bool, "boolean", object, "category", "bool[pyarrow]"])
+def test_booleans_are_numbers(frame, dtype):
+    design = build_design("flag", frame.assign(flag=(frame.focal == 1).astype(dtype)))
+    assert design.terms == ("Intercept", "flag")
+    assert_array_equal(design.matrix[:, 1], frame.focal)
+
+
+def test_declared_categories_and_numeric_text(frame):
+    frame["g"] = pd.Categorical(frame.g, ["unused", "c", "a", "b"])
+    frame["focal"] = frame.focal.astype("category")
+    frame["x"] = frame.x.astype(str)
+    design = build_design("g + focal + x", frame)
+    assert design.terms == ("Intercept", "g[T.a]", "g[T.b]", "focal[T.1]", "x")
+
+
+@pytest.mark.parametrize(
+    ("right", "message"),
+    [
+        ("X", "Did you mean 'x'"),
+        ("skil", "the latent 'skill'"),
+        ("gaps + holes", "'gaps' in 30 rows.*'holes' in 1 row"),
+        ("commas", r"'commas' has '\d,\d+' in row 'r0'.*C\(commas\)"),
+        ("typo", "'n/a' in row 'r3'"),
+        ("huge", "inf in row 'r3'"),
+        ("spelt", "'A' and 'a'"),
+        ("date", "dates"),
+        ("name", "identifier"),
+        ("x + one", "'one' is constant"),
+        ("C(one)", "constant"),
+        ("x + z + year + I(x - 2*z)", r"'I\(x - 2 \* z\)', 'x', 'z' are collinear"),
+        ("skill + skill:one", "'skill:one', 'skill' are collinear"),
+        ("C(x):C(z)", "more terms"),
+        ("np.log(focal)", "'focal' has 0 in row 'r0'"),
+        ("mine(x)", 'context={"mine": function}'),
+        ("x + (1|g)", "Random effects"),
+        ("x + (z", "Cannot read"),
+        ("x + z^2", r"I\(z\*\*2\)"),
+        ("skill + skill**2", r"I\(skill\*\*2\)"),
+        ("np.log(skill, 2)", "takes 1 argument"),
+        ("x | z", "Cannot read"),
+        ("poly(skill, 2)", r"I\(skill\*\*2\)"),
+        ("I(skill * x)", "skill:x"),
+        ("C(g, Treatment('q'))", "q"),
+    ],
+)
+def test_errors_name_the_fault(frame, right, message):
+    third = frame.index == "r3"
+    frame = frame.assign(
+        gaps=frame.x.where(frame.focal == 1),
+        holes=frame.g.mask(third, " "),
+        commas=frame.x.round(2).astype(str).str.replace(".", ","),
+        typo=frame.x.astype(str).mask(third, "n/a"),
+        huge=frame.x.mask(third, np.inf),
+        spelt=frame.g.mask(third, "A"),
+        date=pd.date_range("2020", periods=len(frame)),
+        name=frame.index,
+        one=0.1,
+    )
+    with pytest.raises(ValueError, match=message):
+        build_design(right, frame, latents=["skill"])
+
+
+@pytest.mark.parametrize("start", ["", "0 + C(focal) + "])
+@pytest.mark.parametrize("copies", [1, 500])
+def test_raw_quartic_and_timestamp_are_not_collinear(frame, start, copies):
+    frame = pd.concat([frame.assign(stamp=1.7e9 + frame.z)] * copies)
+    build_design(start + "stamp + year + I(year**2) + I(year**3) + I(year**4)", frame)
+    with pytest.raises(ValueError, match="collinear"):
+        build_design(start + "stamp + z", frame)
+
+
+@settings(max_examples=30, deadline=None)
+@given(st.integers(-12, 12), st.floats(-1e6, 1e6), st.integers(0, 1000))
+def test_rank_does_not_depend_on_units(power, shift, seed):
+    a, b, c = np.random.default_rng(seed).normal(size=(3, 40))
+    frame = pd.DataFrame({"a": (a + shift) * 10.0**power, "b": b, "c": c, "total": a + b / 3})
+    build_design("a + b + c", frame)
+    with pytest.raises(ValueError, match="collinear"):
+        build_design("a + b + c + total", frame)
+    assert len(build_design("a + b + total", frame, check_rank=False).terms) == 4
+
+
+@pytest.mark.parametrize(
+    ("right", "expected"),
+    [
+        ("skill", "1"),
+        ("0 + skill + g", "g"),
+        ("skill * focal + skill:`âge moyen` + {x + z}", "focal + {x + z} + `âge moyen`"),
+        ("poly(x, 2) + skill:x", "poly(x, 2)"),
+        ("x + skill:poly(x, 2)", "poly(x, 2)"),
+        ("scale(x) + skill:I(x - 3)", "scale(x)"),
+        ("x + skill:I(x**2)", "x + I(x ** 2)"),
+        ("C(year) + skill:year + skill:g + C(g)", "C(year) + C(g)"),
+        ("x:z + skill:z:x", "x:z"),
+    ],
+)
+def test_error_free_part(frame, right, expected):
+    assert error_free_part(right, ["skill"]) == expected
+    assert build_design(expected, frame).terms[0] == "Intercept"
+
+
+def test_error_free_part_drops_what_the_data_make_redundant(frame):
+    frame["other"] = 1 - frame.focal
+    assert error_free_part("0 + focal + other + skill", ["skill"], frame=frame) == "focal"
+    assert error_free_part("I(g == 'a') + skill:g", ["skill"], frame=frame) == "g"
+
+
+def test_unseen_level(frame):
+    with pytest.raises(ValueError, match="'g' has 'new' in row 'r0'"):
+        rebuild_design(build_design("C(g)", frame).recipe, frame.assign(g="new"))
+
+
+def test_own_functions_are_passed_again(frame):
+    context = {"cap": lambda x, top: x.clip(upper=top), "top": 3}
+    design = build_design("cap(x, top)", frame, context=context)
+    assert_array_equal(design.matrix[:, 1], np.minimum(frame.x, 3))
+    assert_array_equal(rebuild_design(design.recipe, frame, context=context), design.matrix)
+    with pytest.raises(ValueError, match="context="):
+        rebuild_design(design.recipe, frame)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    ["print(x)", "np.save('f', x)", "x.to_csv('f')", "(lambda: x)()", "[v for v in x]", "x[0]"],
+)
+def test_a_recipe_runs_no_code(frame, expression, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    recipe = build_design("np.log(x)", frame).recipe
+    recipe["terms"][1][0][0] = expression
+    with pytest.raises(ValueError, match="context="):
+        rebuild_design(recipe, frame)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_column_name_is_never_code():
+    frame = pd.DataFrame({"print(1)": [1.0, 2.0, 4.0]})
+    design = build_design("`print(1)` + np.log(`print(1)`)", frame)
+    assert_allclose(rebuild_design(design.recipe, frame)[2], [1, 4, np.log(4)])
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("skill", [-1, 2]),
+        ("I(skill ** 2)", [1, 4]),
+        ("np.exp(skill)", np.exp([-1, 2])),
+        ("I(1 - 2 * skill)", [3, -3]),
+        ("I((skill > 0) & (skill != 3))", [0, 1]),
+        ("np.maximum(skill, 0)", [0, 2]),
+    ],
+)
+def test_evaluate_latent(expression, expected):
+    import pytensor.tensor as pt
+
+    skill = np.array([-1.0, 2.0])
+    assert_allclose(evaluate_latent(expression, {"skill": skill}, np), expected)
+    tensor = evaluate_latent(expression, {"skill": pt.as_tensor(skill)}, pt)
+    assert_allclose(tensor.eval(mode="FAST_COMPILE"), expected)
+
+
+def test_awkward_names_inside_calls():
+    micro = "\N{MICRO SIGN}g"
+    frame = pd.DataFrame({"a b": [2.0], "a b c": [3.0], "class": [4.0], micro: [5.0]})
+    right = f"0 + I(`a b c` * `a b`) + sqrt(`class`) + abs({micro}) + `a b`"
+    design = build_design(right, frame, check_rank=False)
+    assert design.terms == ("I(`a b c` * `a b`)", "sqrt(`class`)", f"abs(`{micro}`)", "a b")
+    assert_array_equal(design.matrix, [[6, 2, 5, 2]])
