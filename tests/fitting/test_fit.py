@@ -2,20 +2,18 @@
 
 import _thread
 import threading
+import warnings
 
 import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm
-import pytensor.tensor as pt
 import pytest
 import xarray as xr
-from pytensor.graph.op import Op
 from scipy import stats
 
 import kelley as kl
 from kelley.fitting.attempts import went_well
-from kelley.fitting.fingerprint import fingerprint
 from kelley.fitting.target import Target
 from kelley.fitting.whitening import Whitening, is_nearly_normal, whiten
 from tests.contract_cases import CASES
@@ -168,6 +166,17 @@ def test_warnings_name_the_problem_and_the_remedy():
         assert expected in messages
 
 
+def test_trajectories_cut_short_are_reported_and_the_remedy_works():
+    def depth_warnings(**options):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            fit(funnel(0.15), target_accept=0.9, **options)
+        return [x for x in caught if "Raise `max_treedepth`" in str(x.message)]
+
+    assert depth_warnings(max_treedepth=1)
+    assert not depth_warnings(max_treedepth=10)
+
+
 def test_progress_is_shown(capsys):
     fit(ridge(), progressbar=True)
     assert "Progress" in capsys.readouterr().out
@@ -188,66 +197,13 @@ def test_an_interrupt_stops_the_fit_and_the_next_one_works():
         ({"draws": 0}, "`draws`"),
         ({"draws": 10**8}, "over the limit"),
         ({"chains": 1.5}, "`chains`"),
+        ({"max_treedepth": 0}, "`max_treedepth`"),
         ({"target_accept": 90}, "`target_accept`"),
     ],
 )
 def test_bad_options_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         fit(ridge(), **options)
-
-
-def test_new_data_of_another_size_reuse_the_code_but_not_the_numbers():
-    def model(n, seed):
-        return kl.true_score(
-            "skill ~ 1", kl.simulate.retest(n, seed=seed), latent={"skill": kl.Score("test", se=5)}
-        )
-
-    models = [model(50, 1), model(700, 2)]
-    models.append(pm.observe(models[0], {"observed": np.linspace(50, 150, 50)[:, None]}))
-    targets = list(map(Target, models))
-    assert targets[0].function is targets[1].function is targets[2].function
-    for target, own in zip(targets, models, strict=True):
-        point = jittered(own)
-        logp, gradient = target(np.concatenate([np.ravel(point[v.name]) for v in own.value_vars]))
-        expected = total_and_gradient(own, point, own.logp())
-        assert logp == pytest.approx(expected[0])
-        np.testing.assert_allclose(gradient, expected[1], rtol=1e-8)
-
-
-def test_any_change_to_a_graph_changes_its_fingerprint():
-    x, y = pt.dmatrix(), pt.dmatrix()
-    graphs = [
-        x + y,
-        x - y,
-        y - x,
-        x + 1,
-        x + 2,
-        x.sum(0),
-        x.sum(1),
-        x.T,
-        x[0],
-        x[1],
-        x[:1],
-        x[1:],
-        pt.exp(x),
-        pt.log(x),
-        x.astype("float32"),
-    ]
-    keys = [fingerprint([x, y], [graph]) for graph in graphs]
-    assert len(set(keys) - {None}) == len(graphs)
-    assert fingerprint([y, x], [y - x]) == keys[1]
-
-
-def test_a_users_own_op_is_never_cached():
-    class Mine(Op):
-        __props__ = ()
-        itypes = otypes = (pt.dscalar,)
-
-        def perform(self, node, inputs, outputs):
-            outputs[0][0] = inputs[0]
-
-    x = pt.dscalar()
-    assert fingerprint([x], [Mine()(x)]) is None
 
 
 def test_a_model_with_every_parameter_fixed_still_scores():

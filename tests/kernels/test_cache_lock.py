@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from numba.core.caching import IndexDataCacheFile
 
-import kelley.kernels.compiled  # noqa: F401  (as every builder does)
+import kelley as kl
+from kelley.kernels.cache_lock import locked_cache_writes
 
 
 class SlowIndex(IndexDataCacheFile):
@@ -19,6 +20,13 @@ def test_each_signature_keeps_its_own_code(tmp_path):
         return SlowIndex(str(tmp_path), "function", source_stamp=0)
 
     signatures = ["float64", "bool", "int64"]
-    with ThreadPoolExecutor(len(signatures)) as pool:
+    with locked_cache_writes(), ThreadPoolExecutor(len(signatures)) as pool:
         list(pool.map(lambda key: cache().save(key, f"code for {key}"), signatures))
     assert [cache().load(key) for key in signatures] == [f"code for {key}" for key in signatures]
+
+
+def test_numba_is_left_as_it_was_after_a_fit():
+    latent = {"skill": kl.Score("test", se=5)}
+    model = kl.true_score("skill ~ 1", kl.simulate.retest(seed=1), latent=latent)
+    kl.fit(model, seed=1, progressbar=False)
+    assert IndexDataCacheFile.save.__module__ == "numba.core.caching"

@@ -13,12 +13,15 @@ from typing import Any
 
 import numba
 import numpy as np
-import pytensor.link.numba.dispatch  # noqa: F401  (defines symbols that cached code refers to)
+import pytensor.link.numba.dispatch
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 from pytensor.graph.basic import Variable
 from pytensor.link.numba.cache import compile_numba_function_src
+
+from kelley.kernels.cache_lock import locked_cache_writes
+from kelley.kernels.compiled import source_digest
 
 _DOUBLES = types.CPointer(types.double)
 _LOGP = types.int64(types.uint64, _DOUBLES, _DOUBLES, _DOUBLES, types.voidptr)
@@ -113,7 +116,7 @@ def logp_function(
 @cache
 def copy_function() -> Any:
     """What nutpie stores for each draw: the position itself."""
-    return _compile(_EXPAND_SOURCE, "expand", _EXPAND, {}, "kelley_copy_position")
+    return _compile(_EXPAND_SOURCE, "expand", _EXPAND, {}, source_digest("fitting"))
 
 
 def address_table(
@@ -136,7 +139,8 @@ def _compile(source: str, name: str, signature: Any, names: dict[str, Any], key:
     function = compile_numba_function_src(
         source, name, {"__name__": __name__, **names}, cache_key=key
     )
-    compiler = numba.cfunc(signature, cache=key is not None, error_model="numpy")
-    with warnings.catch_warnings():
+    is_cached = key is not None and pytensor.config.numba__cache
+    compiler = numba.cfunc(signature, cache=is_cached, error_model="numpy")
+    with warnings.catch_warnings(), locked_cache_writes():
         warnings.filterwarnings("ignore", ".*Cannot cache compiled function", numba.NumbaWarning)
         return compiler(function)

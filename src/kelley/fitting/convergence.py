@@ -8,6 +8,7 @@ from arviz_stats.base import array_stats
 
 MOST_RHAT = 1.01
 LEAST_ESS_PER_CHAIN = 100
+MOST_SHARE_CUT_SHORT = 0.05
 
 
 class ConvergenceWarning(UserWarning):
@@ -34,6 +35,11 @@ def diagnose(posterior: xr.Dataset, stats: xr.Dataset, skipped: Collection[str])
             f"{divergences} of {chains * draws} draws diverged, so the posterior may be biased. "
             "Raise `target_accept` towards 1, or give tighter priors to weakly determined "
             "parameters."
+        )
+    if (share := float(stats["maxdepth_reached"].mean())) > MOST_SHARE_CUT_SHORT:
+        problems.append(
+            f"{share:.0%} of the trajectories were cut short at the largest tree depth, so the "
+            "chains may have missed part of the posterior. Raise `max_treedepth`."
         )
     if unmixed := [name for name, rhat in rhats.items() if not rhat <= MOST_RHAT]:
         problems.append(

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,14 +17,11 @@ from pytensor.scalar.basic import ScalarOp
 
 from kelley.kernels.compiled import source_digest
 
-_TRUSTED = ("pytensor", "pymc", "kelley")
-# Besides the kernels, these decide what code a graph becomes.
-_SOURCES = (
-    "fitting/c_function.py",
-    "fitting/target.py",
-    "graph/joined_arrays.py",
-    "graph/observed.py",
-)
+# These folders decide what code a graph becomes, and hold all of our Ops.
+_FOLDERS = ("kernels", "graph", "fitting")
+_TRUSTED = ("pytensor.", "pymc.", "kelley.graph.")
+_LIBRARIES = ("pymc", "pytensor", "numba", "llvmlite", "numpy", "scipy")
+_SETTINGS = ("numba__fastmath", "cast_policy", "optimizer_including", "optimizer_excluding")
 
 
 class _OpaqueError(Exception):
@@ -38,16 +34,13 @@ def fingerprint(inputs: Sequence[Variable], outputs: Sequence[Variable], *extra:
         description = repr((_environment(), _describe(extra), _describe_graph(inputs, outputs)))
     except _OpaqueError:
         return None
-    settings = (pytensor.config.numba__fastmath, pytensor.config.floatX)
+    settings = [getattr(pytensor.config, name) for name in _SETTINGS]
     return hashlib.sha256(f"{description}{settings}".encode()).hexdigest()
 
 
 @cache
 def _environment() -> tuple[Any, ...]:
-    package = Path(__file__).parent.parent
-    own = hashlib.sha256(b"".join((package / name).read_bytes() for name in _SOURCES)).hexdigest()
-    libraries = [version(name) for name in ("pymc", "pytensor", "numba", "numpy", "scipy")]
-    return (sys.version, own, source_digest(), *libraries)
+    return (sys.version, source_digest(*_FOLDERS), *map(version, _LIBRARIES))
 
 
 def _describe_graph(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> list[Any]:
@@ -84,10 +77,14 @@ def _describe(thing: Any) -> Any:
         case type():
             return (thing.__module__, thing.__qualname__)
     kind = type(thing)
-    if kind.__module__.partition(".")[0] not in _TRUSTED:
+    if not kind.__module__.startswith(_TRUSTED):
         raise _OpaqueError
     if isinstance(thing, OpFromGraph):
-        return (_describe(kind), _describe_graph(thing.inner_inputs, thing.inner_outputs))
+        # The key is taken before differentiating, and a gradient of the user's own is code.
+        if thing.pullback_overrides is not None:
+            raise _OpaqueError
+        inner = _describe_graph(thing.inner_inputs, thing.inner_outputs)
+        return (_describe(kind), inner, _describe(thing.connection_pattern(None)))
     is_plain = hasattr(thing, "__props__") or isinstance(thing, ScalarOp)
     if isinstance(thing, HasInnerGraph) or not is_plain:
         raise _OpaqueError

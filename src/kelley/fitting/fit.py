@@ -22,6 +22,7 @@ from kelley.fitting.sandwich import Sandwich, design_for, shrinkage_problems
 from kelley.fitting.target import Target
 from kelley.fitting.whitening import MOST_PARAMETERS, whiten
 from kelley.graph.record import model_record
+from kelley.graph.settings import require_double_precision
 
 
 def fit(
@@ -72,10 +73,12 @@ def fit(
     Warns
     -----
     ConvergenceWarning
-        On divergences, R-hat above 1.01, or a bulk ESS under 100 per chain.
+        On divergences, R-hat above 1.01, a bulk ESS under 100 per chain, or over 5% of the
+        trajectories reaching `max_treedepth`.
     """
     _check_model(model)
-    check_options(target_accept, draws=draws, chains=chains, cores=cores, tune=tune)
+    counts = {"draws": draws, "chains": chains, "cores": cores, "tune": tune}
+    check_options(target_accept, max_treedepth=max_treedepth, **counts)
     if not model.free_RVs and survey is None:
         return fixed_fit(model, chains, draws)
     if not model.free_RVs:
@@ -146,5 +149,6 @@ def check_options(target_accept: float | None, **counts: int | None) -> None:
 def _check_model(model: Any) -> None:
     if not isinstance(model, pm.Model):
         raise TypeError(f"`model` must be a PyMC model, not {type(model).__name__}.")
+    require_double_precision()
     if discrete := [variable.name for variable in model.discrete_value_vars]:
         raise ValueError(f"`fit` cannot sample the discrete {discrete}. Use `pm.sample`.")

@@ -16,9 +16,10 @@ from pytensor.link.numba.dispatch.basic import numba_njit
 from kelley.data.limits import refuse_many_draws
 from kelley.fitting import c_function
 from kelley.fitting.fingerprint import fingerprint
+from kelley.graph.kernel_ops import CompiledOp
 from kelley.graph.observed import ObservedRV, total_of
 from kelley.graph.precomputed import INTERPRETED, Values, with_data_as_inputs
-from kelley.kernels.compiled import CompiledOp
+from kelley.kernels.cache_lock import locked_cache_writes
 
 _DOUBLES = ctypes.POINTER(ctypes.c_double)
 _NO_ROOT = np.empty((0, 0))
@@ -50,7 +51,7 @@ class Target:
         self.terms = {owner.name: term for owner, term in zip(owners, terms, strict=True)}
         """Each variable's or potential's log-densities, as a graph of `parameters`."""
         data, [logp], self._arrays = self._open([pt.sum(list(map(total_of, terms)))])
-        with c_function.gc_paused():
+        with c_function.gc_paused(), locked_cache_writes():
             for variable in ancestors([logp]):
                 if variable.owner is not None and isinstance(variable.owner.op, CompiledOp):
                     variable.owner.op.kernel.link()

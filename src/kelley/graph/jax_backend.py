@@ -14,8 +14,8 @@ from pytensor.graph.basic import Apply
 from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
 
 from kelley.graph.joined_arrays import Split
+from kelley.graph.kernel_ops import CompiledOp, LogLikelihoodOp
 from kelley.graph.precomputed import Values
-from kelley.kernels.compiled import CompiledOp, LogLikelihoodOp
 
 
 @node_rewriter([Split, CompiledOp])

@@ -5,9 +5,12 @@ and the index then leads one signature to another's code. Every later model that
 fails to compile, until the cache is deleted. Parallel fits on a cold cache invite exactly this.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from numba.core.caching import IndexDataCacheFile
+from numba.core.compiler_lock import global_compiler_lock
 from pytensor.compile.compilelock import lock_ctx
 from pytensor.link.numba.cache import NUMBA_CACHE_PATH
 
@@ -19,5 +22,12 @@ def _save_in_turn(self: IndexDataCacheFile, *arguments: Any) -> None:
         _save(self, *arguments)
 
 
-def lock_cache_writes() -> None:
-    IndexDataCacheFile.save = _save_in_turn
+@contextmanager
+def locked_cache_writes() -> Iterator[None]:
+    """Numba's compiler lock keeps other threads' compiling from seeing the change."""
+    with global_compiler_lock:
+        before, IndexDataCacheFile.save = IndexDataCacheFile.save, _save_in_turn
+        try:
+            yield
+        finally:
+            IndexDataCacheFile.save = before

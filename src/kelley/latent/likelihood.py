@@ -16,11 +16,11 @@ from pytensor.tensor import TensorVariable
 
 from kelley.data.formulas import evaluate_latent
 from kelley.graph import quadrature
+from kelley.graph.kernel_ops import log_likelihood
 from kelley.graph.observed import Arrays, Likelihood, Tensors
 from kelley.graph.precomputed import Values, is_data, shared
 from kelley.graph.rows import Rows, distinct, summarised
 from kelley.kernels.adaptive import integrate
-from kelley.kernels.compiled import log_likelihood
 from kelley.kernels.curves import Test
 from kelley.kernels.outcomes import POISSON
 from kelley.kernels.packing import pack

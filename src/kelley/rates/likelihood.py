@@ -12,12 +12,12 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 from scipy import special
 
+from kelley.graph.kernel_ops import log_likelihood
 from kelley.graph.observed import Arrays, Likelihood, Tensors
 from kelley.graph.precomputed import precompute
 from kelley.graph.quadrature import integrate
 from kelley.graph.rows import Rows
 from kelley.kernels import counts as kernels
-from kelley.kernels.compiled import log_likelihood
 from kelley.latent.normal import masked
 from kelley.rates.sufficient_statistics import first_of, stable_units, tally
 

@@ -16,6 +16,7 @@ from kelley.classical.arguments import one_of
 from kelley.data import formulas, frames, screening
 from kelley.graph.observed import observe
 from kelley.graph.precomputed import shared
+from kelley.graph.settings import new_model
 from kelley.graph.units import Units, finish
 from kelley.regression import families
 from kelley.regression.predictor import PRIOR_WIDTH, coefficients
@@ -124,7 +125,7 @@ def range_restriction(
     if family == "bernoulli":
         families.warn_of_separation(outcome, basis, columns.kept_labels)
 
-    with pm.Model(model=None) as model:
+    with new_model() as model:
         units = Units.one_per_row(seen | (summary is None))
         stored = columns.store()
         if summary is None:

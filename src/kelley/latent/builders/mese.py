@@ -13,6 +13,7 @@ from kelley.classical.arguments import one_of
 from kelley.data import formulas, frames
 from kelley.data.formulas import Design
 from kelley.graph.precomputed import shared
+from kelley.graph.settings import new_model
 from kelley.graph.units import finish
 from kelley.latent.builders.latent_model import (
     LatentModel,
@@ -130,7 +131,7 @@ def mese(
     plain = np.flatnonzero(~is_free & (design.matrix == 1).all(axis=0)).tolist()
     likelihood = LatentLikelihood(latents, (), family, design.latent_factors, plain)
 
-    with pm.Model(model=None) as model:
+    with new_model() as model:
         parts = LatentModel(frame, likelihood, values, designs, choices, marginalize)
         centre, scale = families.predictor_scale(outcome, family)
         stand_ins = _stand_in_designs(design, latents, values)

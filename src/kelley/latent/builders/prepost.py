@@ -17,6 +17,7 @@ from kelley.data.formulas import Design
 from kelley.data.labels import encode_index
 from kelley.graph.observed import observe
 from kelley.graph.precomputed import shared
+from kelley.graph.settings import new_model
 from kelley.graph.units import Units, finish
 from kelley.latent.builders.reliability import refuse_conflicts
 from kelley.latent.likelihood import Latent
@@ -116,7 +117,7 @@ def prepost(
             frame, [Latent("pre", score, 0)], values, baseline.matrix, has_outcome=True
         )
 
-    with pm.Model(model=None) as model:
+    with new_model() as model:
         is_observed = ~np.isnan(values).all(axis=1)
         units, stored = Units.one_per_row(is_observed), {}
         designs = {"design": (design, "term"), "pre_design": (baseline, "pre_term")}

@@ -11,8 +11,8 @@ from pytensor.tensor import TensorVariable
 
 from kelley.data import frames
 from kelley.data.collinearity import least_squares
+from kelley.graph.kernel_ops import CompiledOp
 from kelley.graph.precomputed import shared
-from kelley.kernels.compiled import CompiledOp
 from kelley.kernels.curves import information
 from kelley.latent.likelihood import Integrand, Latent
 from kelley.latent.measures.items import Items

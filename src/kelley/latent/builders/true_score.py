@@ -6,6 +6,7 @@ from typing import Any
 import pymc as pm
 
 from kelley.data import formulas, frames
+from kelley.graph.settings import new_model
 from kelley.graph.units import finish
 from kelley.latent.builders.latent_model import (
     LatentModel,
@@ -97,7 +98,7 @@ def true_score(
             "a third score."
         )
 
-    with pm.Model(model=None) as model:
+    with new_model() as model:
         likelihood = LatentLikelihood(latents, (), None, (), ())
         parts = LatentModel(
             frame, likelihood, values, {"design": (design, "term")}, choices, marginalize

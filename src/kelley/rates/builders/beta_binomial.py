@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 from scipy import special
 
 from kelley.data import frames
+from kelley.graph.settings import new_model
 from kelley.rates.builders.count_model import CountModel
 from kelley.rates.likelihood import BetaBinomial
 from kelley.regression.families import warn_of_separation
@@ -85,7 +86,7 @@ def beta_binomial(
         warn_of_separation(outcomes, by_unit, parts.design.terms)
     pooled = (successes.sum() + 0.5) / (sizes.sum() + 1)
 
-    with pm.Model(model=None) as model:
+    with new_model() as model:
         parts.store()
         coef = parts.parameters["coef"] = add_coef(
             parts.priors, parts.design.terms, [panel.design], centre=special.logit(pooled), scale=1

@@ -10,6 +10,7 @@ from pytensor.tensor import TensorVariable
 from scipy import linalg
 
 from kelley.graph.precomputed import shared
+from kelley.graph.settings import new_model
 from kelley.rates.builders import interventions
 from kelley.rates.builders.count_model import ABOVE_ZERO, CountModel
 from kelley.rates.likelihood import GammaPoisson
@@ -122,7 +123,7 @@ def gamma_poisson(
         drift = can_learn_drift or has_prior
     events, sizes = panel.totals()
 
-    with pm.Model(model=None) as model:
+    with new_model() as model:
         parts.store()
         if selected is not None:
             pm.Data("selected", picked[panel.unit_code] * 1.0, dims="row")

@@ -11,9 +11,9 @@ from pytensor.tensor import TensorVariable
 
 from kelley.data import frames
 from kelley.data.collinearity import least_squares
+from kelley.graph.kernel_ops import CompiledOp
 from kelley.graph.precomputed import shared
 from kelley.kernels import counts as kernels
-from kelley.kernels.compiled import CompiledOp
 from kelley.rates.builders.count_model import CountModel
 from kelley.rates.likelihood import COVARIATES, filled, log_rate
 
