@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from kelley import classical as cl
 from kelley import simulate
-from kelley.classical.estimates import regress
+from kelley.classical.glm import regress
 
 STUDIES = [name for name in simulate.__all__ if "item" not in name]
 

@@ -7,8 +7,10 @@ from arviz_base import rc_context
 from numpy.testing import assert_allclose
 
 from kelley.classical import rubin
-from kelley.classical.estimates import COLUMNS, regress, wald_rows
+from kelley.classical.estimates import COLUMNS, wald_rows
+from kelley.classical.glm import LINEAR, LOGISTIC, POISSON, regress
 
+GLMS = {"gaussian": LINEAR, "bernoulli": LOGISTIC, "poisson": POISSON}
 FAMILIES = {
     "gaussian": sm.families.Gaussian(),
     "bernoulli": sm.families.Binomial(),
@@ -51,13 +53,13 @@ def test_regression_matches_statsmodels_in_any_units(family):
     y, matrix = sample(family)
     y[:20] = np.nan
     peer = sm.GLM(y[20:], matrix[20:], FAMILIES[family]).fit(tol=1e-12)
-    fit = regress(y, matrix, family)
+    fit = regress(y, matrix, GLMS[family])
     assert_allclose(fit.coefficients, peer.params, rtol=1e-6)
     assert_allclose(fit.covariance, peer.cov_params(), rtol=1e-4)
     assert fit.df == (277 if family == "gaussian" else np.inf)
     assert not fit.separated
     scale = np.array([1, 1e9, 1e-9])
-    assert_allclose(regress(y, matrix * scale, family).coefficients * scale, fit.coefficients)
+    assert_allclose(regress(y, matrix * scale, GLMS[family]).coefficients * scale, fit.coefficients)
 
 
 def test_robust_errors_are_hc3():
@@ -76,7 +78,7 @@ def test_survey_regression_is_the_weighted_cluster_sandwich(family):
     scores = np.zeros((30, 3))
     np.add.at(scores, survey.codes[used], model.score_obs(peer, scale=1))
     bread = np.linalg.inv(model.hessian(peer, scale=1))
-    fit = regress(y, matrix, family, survey=survey)
+    fit = regress(y, matrix, GLMS[family], survey=survey)
     assert_allclose(fit.coefficients, peer, rtol=1e-6)
     assert_allclose(fit.covariance, bread @ scores.T @ scores @ bread * 30 / 29, rtol=1e-5)
     assert fit.df == 29
@@ -91,7 +93,7 @@ def test_separation_gives_a_finite_estimate_and_a_huge_error(case, robust):
         y[:20] = 1
     else:
         y = (matrix[:, 1] > 0) * float(case == "complete")
-    fit = regress(y, matrix, "poisson" if case == "no events" else "bernoulli", robust=robust)
+    fit = regress(y, matrix, POISSON if case == "no events" else LOGISTIC, robust=robust)
     assert fit.separated
     assert np.isfinite(fit.coefficients).all()
     assert fit.standard_errors[1] > abs(fit.coefficients[1])
@@ -121,10 +123,10 @@ def test_repeated_regressions_do_not_pile_up_in_memory(family):
     rng = np.random.default_rng(0)
     matrix, y = rng.normal(size=(20_000, 3)), rng.integers(0, 2, 20_000)
     tracemalloc.start()
-    regress(y, matrix, family)
+    regress(y, matrix, GLMS[family])
     once = tracemalloc.get_traced_memory()[1]
     for _ in range(10):
-        regress(y, matrix, family)
+        regress(y, matrix, GLMS[family])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 3 * once

@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 
 from kelley.classical.arguments import one_of
-from kelley.classical.estimates import SurveyLike, regress, wald_rows
+from kelley.classical.estimates import SurveyLike, wald_rows
+from kelley.classical.glm import LINEAR, LOGISTIC, POISSON, Glm, regress
 from kelley.classical.pooling import rubin
 from kelley.data import formulas, frames
 from kelley.data.survey import Survey, check_survey
 
+_FAMILIES = {"gaussian": LINEAR, "bernoulli": LOGISTIC, "poisson": POISSON}
 _AS_OUTCOME = (
     "The plausible values were drawn given every term of the formula. A term that the agency's "
     "conditioning model left out is biased towards zero."
@@ -78,7 +80,7 @@ def pool_plausible_values(
     >>> table.loc[0, ["estimator", "estimate"]].tolist()
     ['pooled', np.float64(515.0)]
     """
-    one_of("family", family, frames.FAMILIES)
+    one_of("family", family, tuple(_FAMILIES))
     check_survey(survey)
     left, right = formulas.split_formula(formula)
     frame = frames.read_frame(data)
@@ -92,7 +94,7 @@ def pool_plausible_values(
                 f"`reference` column {reference!r} is true in fewer than two rows that have any "
                 "weight. Mark the group."
             )
-    analysis = _Analysis(frame, left, right, family, design, shares, context)
+    analysis = _Analysis(frame, left, right, _FAMILIES[family], design, shares, context)
 
     count = len(next(iter(values.values())))
     fits = [analysis.run({name: x[at] for name, x in values.items()}) for at in range(count)]
@@ -122,7 +124,7 @@ class _Analysis:
     frame: pd.DataFrame
     left: str
     right: str
-    family: str
+    glm: Glm
     survey: SurveyLike | None
     shares: np.ndarray
     """Each row's weight in the reference group."""
@@ -132,7 +134,7 @@ class _Analysis:
         """The regression with one score in place of each latent."""
         frame = _with(self.frame, scores)
         outcome = formulas.outcome(self.left, frame, context=self.context)
-        frames.check_family(outcome, self.family, frame, self.left)
+        self.glm.check(outcome, frame, self.left)
         design = formulas.build_design(self.right, frame, context=self.context)
         used = {*design.columns, *formulas.outcome_columns(self.left, frame)}
         if unused := [name for name in scores if name not in used]:
@@ -140,7 +142,7 @@ class _Analysis:
                 f"The formula does not use the latent {frames.listing(unused)}. Write that name in "
                 "place of its columns, or drop it from `latent`."
             )
-        result = regress(outcome, design.matrix, self.family, survey=self.survey)
+        result = regress(outcome, design.matrix, self.glm, survey=self.survey)
         if (lost := np.isnan(result.coefficients)).any():
             raise ValueError(
                 f"{frames.listing(np.array(design.terms)[lost])} cannot be estimated from the rows "
