@@ -62,6 +62,8 @@ class Design:
         The frame's columns that were read.
     recipe
         JSON values from which `rebuild_design` makes the same columns for new rows.
+    formula_terms
+        For each column, the formula's term that it came from, such as ``C(school)``.
     """
 
     terms: tuple[str, ...]
@@ -69,6 +71,7 @@ class Design:
     latent_factors: tuple[tuple[str, ...], ...]
     columns: tuple[str, ...]
     recipe: dict[str, Any]
+    formula_terms: tuple[str, ...]
 
 
 def outcome(left: str, frame: pd.DataFrame, *, context: Context = None) -> np.ndarray:
@@ -213,7 +216,9 @@ def _build(
         "labels": list(labels),
         "memory": memory.to_json(),
     }
-    design = Design(labels, matrix, latent_factors, columns, recipe)
+    written = {term: "Intercept" if term == INTERCEPT else write_terms([term]) for term in terms}
+    formula_terms = tuple(written[term] for term in owners)
+    design = Design(labels, matrix, latent_factors, columns, recipe, formula_terms)
     if check_rank:
         _check_rank(design)
     return design, owners

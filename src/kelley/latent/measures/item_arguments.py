@@ -34,6 +34,7 @@ def check_item_arguments(
     scaling: float | None = None,
     categories: Any = None,
     missing: Any = None,
+    steps: str | None = None,
 ) -> ItemArguments:
     """Make every check of `Items`' arguments that needs no data."""
     kinds = _read_kinds(kind, _read_names(columns))

@@ -83,22 +83,13 @@ class ItemTable:
         )
 
 
-def read_items(
-    frame: pd.DataFrame,
-    columns: Any,
-    *,
-    kind: Any = "2pl",
-    parameters: Any = None,
-    scaling: float | None = None,
-    categories: Any = None,
-    missing: Any = None,
-) -> tuple[np.ndarray, ItemTable]:
+def read_items(frame: pd.DataFrame, columns: Any, **options: Any) -> tuple[np.ndarray, ItemTable]:
     """Return the responses and the table of the items in ``columns``.
 
     The responses are float64, rows by items, with categories counted from 0 and NaN for blanks.
-    The arguments are those of `kelley.Items`.
+    The options are those of `kelley.Items`.
     """
-    arguments = check_item_arguments(columns, kind, parameters, scaling, categories, missing)
+    arguments = check_item_arguments(columns, **options)
     answers = read_answers(frame, list(arguments.kinds))
     table = _table(arguments, settle_codes(answers, arguments))
     responses = recode(frame, answers, table.codes, table.missing)
@@ -107,10 +98,10 @@ def read_items(
 
 
 def table_from_parameters(
-    columns: Any, kind: Any, parameters: Any, scaling: float | None
+    columns: Any, kind: Any, parameters: Any, scaling: float | None, steps: str | None = None
 ) -> ItemTable:
     """Return the table of items that are all fixed, coded from 0. It needs no responses."""
-    arguments = check_item_arguments(columns, kind, parameters, scaling)
+    arguments = check_item_arguments(columns, kind, parameters, scaling, steps=steps)
     if estimated := [item for item in arguments.kinds if item not in arguments.fixed]:
         raise ValueError(
             f"There are no `parameters` for {listing(estimated)}. Give them, or fit a model and "

@@ -47,6 +47,9 @@ class Items(Measure):
         wherever they would be a guess.
     missing
         Other codes, each mapped to `"blank"` or `"wrong"`.
+    steps
+        `"b - d"` or `"b + d"`: how the table's location `b` and steps `d1`, `d2`, ... combine.
+        Required when `parameters` has both. NAEP and TIMSS use `"b - d"`.
 
     Notes
     -----
@@ -68,9 +71,13 @@ class Items(Measure):
         scaling: float | None = None,
         categories: Any = None,
         missing: Mapping[Any, str] | None = None,
+        *,
+        steps: str | None = None,
     ) -> None:
         self.columns = columns if isinstance(columns, str) else list(columns)
-        self._given = copy.deepcopy({"kind": kind, "parameters": parameters, "scaling": scaling})
+        self._given = copy.deepcopy(
+            {"kind": kind, "parameters": parameters, "scaling": scaling, "steps": steps}
+        )
         self._coding = copy.deepcopy({"categories": categories, "missing": missing})
         check_item_arguments(self.columns, **self._given, **self._coding)
 
