@@ -17,17 +17,20 @@ NUMBER = re.compile(r"[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|[
 FAMILIES = ("gaussian", "bernoulli", "poisson")
 LARGEST_COUNT = 1e15
 """A little further on, floats no longer hold every whole number."""
+_TRUST = "kelley_trust"
 _NUMERIC_OBJECTS = {"floating", "integer", "mixed-integer-float", "boolean", "decimal", "empty"}
 
 
-def read_frame(data: Any, *, keep_empty: bool = False) -> pd.DataFrame:
+def read_frame(data: Any, *, keep_empty: bool = False, trust: Any = ()) -> pd.DataFrame:
     """Return a new pandas frame with the index and order of a pandas or polars one.
 
-    Rows that are blank in every column are left out unless ``keep_empty``.
+    Rows that are blank in every column are left out unless ``keep_empty``. ``trust`` names the
+    columns whose outlying values are real, which `trusted` gives back.
     """
     frame = as_pandas(data, "data")
     if len(frame) == 0:
         raise ValueError("`data` has no rows. Check the filter or the file that it came from.")
+    frame.attrs = {_TRUST: _check_trust(frame, trust)}
     if keep_empty or frame.shape[1] == 0:
         return frame
     empty = np.arange(len(frame))
@@ -38,6 +41,24 @@ def read_frame(data: Any, *, keep_empty: bool = False) -> pd.DataFrame:
     if empty.size == len(frame):
         raise ValueError("`data` has no rows with a value: every cell is blank.")
     return frame.iloc[np.delete(np.arange(len(frame)), empty)]
+
+
+def _check_trust(frame: pd.DataFrame, trust: Any) -> list[str]:
+    if trust is None:
+        return []
+    is_one = not types.is_list_like(trust) or (isinstance(trust, tuple) and trust in list(frame))
+    names = [trust] if is_one else list(trust)
+    for name in names:
+        try:
+            column(frame, column_key(frame, name) if isinstance(name, str) else name)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"`trust` takes a list of columns. {error}") from None
+    return list(dict.fromkeys(map(str, names)))
+
+
+def trusted(frame: pd.DataFrame) -> list[str]:
+    """Return the names, as text, that `read_frame` was told to trust."""
+    return list(frame.attrs.get(_TRUST, ()))
 
 
 def as_pandas(data: Any, argument: str) -> pd.DataFrame:

@@ -25,7 +25,8 @@ def measurements(frame: pd.DataFrame, name: Hashable, *, allow_missing: bool = F
     values = frames.numbers(frame, name, allow_missing=allow_missing)
     refuse_extremes(frame, values, name)
     _refuse_summary_rows(frame, values, name)
-    _warn_of_codes(values[~np.isnan(values)], name)
+    if str(name) not in frames.trusted(frame):
+        _warn_of_codes(values[~np.isnan(values)], name)
     return values
 
 
