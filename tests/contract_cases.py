@@ -15,7 +15,7 @@ class Case:
     build: Callable
     """`build(frame, **options)` passes `priors=` and `marginalize=` on to the builder."""
     reported: tuple[str, ...]
-    """The variables besides `coef` that the design promises."""
+    """The variables besides `coef`: all that a fit may show."""
     results: tuple[str, ...]
     """The result functions that apply, besides `compare_estimators` and `log_likelihood`."""
     rescale: Callable[[pd.DataFrame], pd.DataFrame]
@@ -85,13 +85,16 @@ def _score():
 _LATENT = ("latent_sd", "reliability")
 _MESE = (*_LATENT, "effect_per_sd", "conditioning_coef")
 _ITEM = ("discrimination", "difficulty", "guessing", "threshold")
+_RATE = ("shape", "dispersion", "reliability")
+_VALIDITY = ("validity", "semipartial", "multiple_r", "applicant_moments")
+_CHANGE = ("mean_change", "change_slope", "rtm_slope", "variance_ratio")
 _VALUES = ("true_values", "plausible_values")
 
 CASES = {
     "gamma_poisson": Case(
         sites,
         lambda frame, **more: kl.gamma_poisson("events ~ age", frame, exposure="hours", **more),
-        ("shape", "dispersion", "reliability"),
+        _RATE,
         (*_VALUES, "rank"),
         _new_exposure,
         {"age": 1 / 12},
@@ -107,7 +110,15 @@ CASES = {
             treatment="treated",
             **more,
         ),
-        ("shape", "period_effect", "drift_shape", "rate_ratio", "effect", "rebound"),
+        (
+            *_RATE,
+            "period_effect",
+            "drift_shape",
+            "rate_ratio",
+            "effect",
+            "rebound",
+            "untreated_rate",
+        ),
         (*_VALUES, "rank"),
         _new_exposure,
         {"age": 1 / 12},
@@ -149,7 +160,7 @@ CASES = {
             reliability=0.8,
             **more,
         ),
-        ("pre_slope", "residual_sd", "mean_change", "change_slope", "rtm_slope", "variance_ratio"),
+        ("pre_slope", "residual_sd", "pre_coef", "pre_sd", "error_sd", *_CHANGE),
         (),
         lambda frame: _new_units(frame).assign(score=frame["score"] / 50 + 2000),
         {"focal": 100, "age": 100 / 12},
@@ -160,7 +171,7 @@ CASES = {
         lambda frame, **more: kl.range_restriction(
             "gpa ~ test + grades", frame, selected_on="composite", **more
         ),
-        ("validity", "semipartial", "multiple_r", "residual_sd"),
+        (*_VALIDITY, "residual_sd", "outcome_mean", "outcome_sd"),
         ("plausible_values",),
         lambda frame: frame.assign(gpa=frame["gpa"] * 100, test=frame["test"] * 12 + 2000),
         {"test": 100 / 12, "grades": 100},
@@ -170,7 +181,7 @@ CASES = {
         lambda frame, **more: kl.range_restriction(
             "passed ~ test + grades", frame, family="bernoulli", **more
         ),
-        ("validity", "semipartial", "multiple_r", "point_biserial"),
+        (*_VALIDITY, "point_biserial", "pass_rate"),
         ("plausible_values",),
         lambda frame: frame.assign(test=frame["test"] * 12 + 2000),
         {"test": 1 / 12, "grades": 1},

@@ -89,6 +89,10 @@ def test_reported_quantities_are_variables(name, marginalize):
     assert idata.posterior["coef"].dims == ("chain", "draw", "term")
     table = az.summary(idata, var_names=["coef", *CASES[name].reported], round_to="none")
     assert np.isfinite(table["mean"]).all()
+    shown = list(idata.posterior.data_vars)
+    assert shown[0] == "coef"
+    per_person = {"skill", "relative_rate", "probability", "imputed"} if not marginalize else set()
+    assert set(shown) - per_person == {"coef", *CASES[name].reported}
 
 
 @every_form

@@ -2,11 +2,11 @@
 
 from functools import partial
 
-import numpy as np
 import pymc as pm
 
 import kelley as kl
 from tests import contract_cases
+from tests.graphs import evaluate
 from tests.latent.test_likelihood import OUTCOMES, SIX, SIX_KINDS, SIX_TABLE, sample
 
 UNIT_NORMAL = partial(pm.Normal, mu=0, sigma=0.7)
@@ -54,7 +54,8 @@ def contract_model(name, **priors):
 def selection(name):
     """The applicants' moments come from a bootstrap, which has no prior to calibrate against."""
     model = contract_model(name)
-    return pm.do(model, {"applicants_z": np.zeros_like(model.initial_point()["applicants_z"])})
+    [sample_moments] = evaluate(model, model.replace_rvs_by_values([model["applicant_moments"]]))
+    return pm.do(model, {"applicant_moments": sample_moments})
 
 
 def prepost(assignment):

@@ -8,8 +8,10 @@ from hypothesis import strategies as st
 
 from kelley.kernels import simd
 from kelley.kernels.adaptive import integrate
+from kelley.kernels.outcomes import COUNTS, NO_OUTCOME
 from kelley.kernels.packing import pack
 from kelley.kernels.tabulated import integrate_tabulated, tabulate
+from kelley.regression.families import family_named
 from tests import brute_force
 
 FAMILIES = (None, "bernoulli", "poisson")
@@ -17,12 +19,27 @@ FAMILIES = (None, "bernoulli", "poisson")
 
 class Problem:
     def __init__(
-        self, items, responses, means, sds, family=None, outcomes=np.nan, offsets=0, slopes=0
+        self,
+        items,
+        responses,
+        means,
+        sds,
+        family=None,
+        outcomes=np.nan,
+        offsets=0,
+        slopes=0,
+        **parameters,
     ):
         self.items, self.responses, self.family = items, np.array(responses, float), family
         n = len(self.responses)
-        self.moments = [np.zeros(n) + x for x in (means, np.square(sds), offsets, slopes)]
         self.outcomes, self.weights = np.zeros(n) + outcomes, np.linspace(0.5, 2, n)
+        self.line, self.parameters = [np.zeros(n) + x for x in (offsets, slopes)], parameters
+        form, self.code = (*self.line, 0.0, 0.0), NO_OUTCOME
+        if family is not None:
+            filled, self.code = np.nan_to_num(self.outcomes), family_named(family).kernel
+            form = family_named(family).kernel_form(filled, *self.line, parameters, np)
+        self.moments = [np.zeros(n) + x for x in (means, np.square(sds), *form[:3])]
+        self.constant = np.where(np.isnan(self.outcomes), 0.0, form[3])
         self.curves = [
             np.array([item[1] for item in items], float),
             np.array([step for item in items for step in item[2]], float),
@@ -33,7 +50,7 @@ class Problem:
         self.packed = pack(self.responses, first_step)
 
     def inputs(self, parameters=None):
-        options = np.array([FAMILIES.index(self.family), 1])
+        options = np.array([self.code, 1])
         parameters = parameters or [*self.moments, *self.curves]
         return [self.weights, *parameters, *self.layout, *self.packed, self.outcomes, options]
 
@@ -45,11 +62,14 @@ class Problem:
         return integrate_tabulated(*self.inputs(), *table)
 
     def exact(self, person):
-        mean, variance, offset, slope = (moment[person] for moment in self.moments)
+        mean, variance, offset, slope = (x[person] for x in (*self.moments[:2], *self.line))
 
         def outcome(theta):
             return brute_force.outcome_logp(
-                self.family, self.outcomes[person], offset + slope * theta
+                self.family,
+                self.outcomes[person],
+                offset + slope * theta,
+                *self.parameters.values(),
             )
 
         return brute_force.posterior(
@@ -58,11 +78,11 @@ class Problem:
 
     def check(self, people=None):
         people = list(people or range(len(self.responses)))
-        expected = [self.exact(person)[0] for person in people]
+        expected = [self.exact(person)[0] - self.constant[person] for person in people]
         adaptive = self.adaptive()
         np.testing.assert_allclose(adaptive[1][people], expected, rtol=0, atol=1e-6)
         assert adaptive[0] == pytest.approx(self.weights @ adaptive[1])
-        if self.items and self.family != "poisson":
+        if self.items and self.code not in COUNTS:
             for ours, theirs in zip(self.stored(), adaptive, strict=False):
                 np.testing.assert_allclose(
                     ours, theirs, rtol=1e-5, atol=1e-5 / self.moments[1].min()
@@ -122,12 +142,12 @@ def test_batches_of_people_add_up_to_the_whole(family):
     problem.check(people=[0, 2335, 2336, 4671, 4672, 7000])
     parts = []
     for rows in np.array_split(np.arange(7001), 7):
-        means, variances, *outcome = (moment[rows] for moment in problem.moments)
+        means, variances, *outcome = (x[rows] for x in (*problem.moments[:2], *problem.line))
         given = means, variances**0.5, family, problem.outcomes[rows], *outcome
-        part = Problem(problem.items, problem.responses[rows], *given)
+        part = Problem(problem.items, problem.responses[rows], *given, **problem.parameters)
         part.weights = problem.weights[rows]
         parts.append(part.adaptive())
-    for at in (0, 6, 7, 8):
+    for at in (0, 7, 8, 9):
         expected = sum(part[at] for part in parts)
         np.testing.assert_allclose(problem.adaptive()[at], expected, rtol=1e-6, atol=1e-3)
 
@@ -137,7 +157,7 @@ def test_batches_of_people_add_up_to_the_whole(family):
 def test_gradients_match_finite_differences(seed, family, log_sd):
     problem = random_problem(seed, 8, 300, 4.0, np.exp(log_sd), 0.0, family)
     parameters, rng = [*problem.moments, *problem.curves], np.random.default_rng(seed)
-    gradients = problem.adaptive()[2:9]
+    gradients = problem.adaptive()[2:10]
     for at, (value, gradient) in enumerate(zip(parameters, gradients, strict=True)):
         direction = rng.normal(size=len(value)) * np.minimum(np.abs(value), 1)
         totals = [
@@ -168,12 +188,12 @@ def test_narrow_and_wide_people_share_a_vector():
     problem = random_problem(2, 6, 200, 2.0, 1.0, 0.0, None)
     problem.moments[1][::2] = 1e-6
     problem.check(people=range(0, 200, 25))
-    whole = problem.adaptive()[6]
+    whole = problem.adaptive()[7]
     parts = []
     for half in (0, 1):
         weights = problem.weights.copy()
         problem.weights = weights * (np.arange(200) % 2 == half)
-        parts.append(problem.adaptive()[6])
+        parts.append(problem.adaptive()[7])
         problem.weights = weights
     np.testing.assert_allclose(whole, sum(parts), rtol=1e-8)
 
@@ -184,7 +204,7 @@ def test_counts_in_the_millions():
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, 1e300, -1.0, 0.0])
-@pytest.mark.parametrize("at", range(7))
+@pytest.mark.parametrize("at", range(8))
 def test_absurd_parameters_end_without_a_crash(at, bad):
     for family in FAMILIES:
         problem = random_problem(3, 6, 20, 2.0, 1.0, 0.0, family)
@@ -192,10 +212,10 @@ def test_absurd_parameters_end_without_a_crash(at, bad):
         parameters = [value.copy() for value in (*problem.moments, *problem.curves)]
         parameters[at][0] = bad
         results = [problem.adaptive(parameters)]
-        if at < 4 and family != "poisson":
+        if at < 5 and problem.code not in COUNTS:
             results.append(integrate_tabulated(*problem.inputs(parameters), *table))
         for result in results:
-            assert not (result[1] > 1e-6).any()
+            assert not (result[1] + problem.constant > 1e-6).any()
             if at == 1 and not 0 < bad < np.inf:
                 assert not np.isfinite(result[0])
 

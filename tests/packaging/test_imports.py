@@ -5,12 +5,14 @@ import re
 import subprocess
 import sys
 import tomllib
+from graphlib import TopologicalSorter
 from importlib.metadata import packages_distributions
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 SOURCE = ROOT / "src/kelley"
-WITHOUT_PYMC = ("inputs", "classical", "simulate")
+WITHOUT_PYMC = ("data", "classical")
+FAMILIES = ("latent", "rates", "selection")
 
 
 def imports(folder):
@@ -29,10 +31,37 @@ def test_each_package_imports_only_those_above_it():
     order = re.findall(r"^\| `(\w+)` \|", page.split("\n## ")[1], re.MULTILINE)
     assert sorted(order) == sorted(path.parent.name for path in SOURCE.glob("*/__init__.py"))
     for position, package in enumerate(order):
-        allowed = tuple(f"kelley.{name}." for name in order[: position + 1])
+        above = [name for name in order[:position] if name not in FAMILIES]
+        allowed = tuple(f"kelley.{name}." for name in (*above, package))
         for path, name in imports(SOURCE / package):
             if name.split(".")[0] == "kelley":
                 assert f"{name}.".startswith(allowed), f"{path} imports {name}"
+
+
+def test_no_files_import_each_other():
+    def module(path):
+        return ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts).removesuffix(
+            ".__init__"
+        )
+
+    needs = {module(path): set() for path in SOURCE.rglob("*.py")}
+    for path, name in imports(SOURCE):
+        if name.startswith("kelley."):
+            needs[module(path)].add(name if name in needs else name.rpartition(".")[0])
+    assert len(list(TopologicalSorter(needs).static_order())) == len(needs)
+
+
+def test_the_families_have_the_same_parts():
+    for family in FAMILIES:
+        parts = {path.stem for path in (SOURCE / family).iterdir()}
+        assert parts >= {"builders", "likelihood", "reader", "estimators", "plots", "simulators"}
+
+
+def test_nothing_asks_for_a_measures_class():
+    for path in SOURCE.rglob("*.py"):
+        assert not re.search(
+            r"isinstance\(.*\b(Score|Items)\)", path.read_text(encoding="utf-8")
+        ), path
 
 
 def test_the_light_packages_load_no_pymc():
@@ -41,7 +70,7 @@ def test_the_light_packages_load_no_pymc():
         for package in WITHOUT_PYMC
         for path in (SOURCE / package).glob("[!_]*.py")
     ]
-    script = f"import sys, {', '.join(modules)}; print(*sys.modules)"
+    script = f"import sys, kelley.simulate, {', '.join(modules)}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     named = [name.split(".")[0] for part in WITHOUT_PYMC for _, name in imports(SOURCE / part)]
     assert not {"pymc", "pytensor"} & {*loaded, *named}

@@ -75,7 +75,7 @@ def test_newer_foreign_and_damaged_files_are_refused(tmp_path):
     (tmp_path / "table.csv").write_text("a,b\n1,2\n")
     (tmp_path / "cut.nc").write_bytes((tmp_path / "newer.nc").read_bytes()[:9000])
     for name, message in {
-        "newer.nc": "format version 2.*Upgrade kelley",
+        "newer.nc": f"format version {FORMAT_VERSION + 1}.*Upgrade kelley",
         "weather.nc": "not the fit of a kelley model",
         "table.csv": "not a netCDF-4 file",
         "cut.nc": "is damaged",

@@ -127,7 +127,9 @@ def fit(
 
 def _posterior(target: Target, points: np.ndarray) -> xr.Dataset:
     model = target.model
-    variables = [*model.free_RVs, *model.deterministics]
+    unobserved = {*model.free_RVs, *model.deterministics}
+    variables = [variable for variable in model.named_vars.values() if variable in unobserved]
+    variables.sort(key=lambda variable: variable.name != "coef")
     graphs = target.of_parameters(model.replace_rvs_by_values(variables))
     values = target.evaluate(graphs, np.concatenate(points))
     arrays = {

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 RECORD = "kelley_record"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 UNIT_OF_ROW = "unit_of_row"
 """For each row of the frame, its place in the observed variable, or -1 if it has none."""
 
@@ -31,7 +31,13 @@ def decode_record(array: np.ndarray) -> dict[str, Any]:
             f"This fit has format version {version}, and this kelley reads up to version "
             f"{FORMAT_VERSION}. Upgrade kelley to open it."
         )
-    return record
+    return _from_format_1(record)  # TEMP
+
+
+def _from_format_1(record: dict[str, Any]) -> dict[str, Any]:
+    if "recipe" in record:
+        record["recipes"] = {"design": record.pop("recipe")}
+    return {"trust": [], "shadowed": []} | record
 
 
 def model_record(model: Any) -> dict[str, Any] | None:

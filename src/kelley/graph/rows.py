@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,12 @@ class Rows(NamedTuple):
     value: TensorVariable
     weights: TensorVariable
     data: Mapping[str, TensorVariable]
+
+
+def masked(values: Any, xp: Any) -> tuple[Any, Any]:
+    """The values with zeros for the blanks, and ones where they were seen."""
+    is_blank = xp.isnan(values)
+    return xp.where(is_blank, 0.0, values), 1.0 - is_blank.astype("float64")
 
 
 def distinct(rows: Rows, order: np.ndarray | None = None) -> tuple[Rows, TensorVariable]:

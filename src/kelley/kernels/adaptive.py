@@ -15,11 +15,11 @@ from kelley.kernels.compiled import INDICES, VECTOR, compiled, helper, inlined
 from kelley.kernels.curves import TEST_TYPES
 from kelley.kernels.item_lookup import TILE, Grid, Windows
 from kelley.kernels.outcomes import (
-    BERNOULLI,
+    COUNTS,
     NO_OUTCOME,
-    POISSON,
+    outcome_bounds,
+    outcome_range,
     outcome_terms,
-    poisson_peak,
     read_outcome,
 )
 from kelley.kernels.packing import Packed
@@ -37,16 +37,17 @@ _BATCH = 3072
 # The rows of a batch's plan. `_LEVEL` is NaN for a person who cannot be integrated.
 _CENTRE, _REACH, _RATE, _LEVEL, _FIRST, _SPAN, _PEAK = range(7)
 # The rows of the results.
-_LOGP, _ON_MEAN, _ON_VARIANCE, _ON_OFFSET, _ON_SLOPE, _QUANTILE = range(6)
+_LOGP, _ON_MEAN, _ON_VARIANCE, _ON_OFFSET, _ON_SLOPE, _ON_SHAPE, _QUANTILE = range(7)
 
 
-@compiled(*(VECTOR,) * 5, *TEST_TYPES, *(INDICES,) * 4, VECTOR, INDICES, VECTOR)
+@compiled(*(VECTOR,) * 6, *TEST_TYPES, *(INDICES,) * 4, VECTOR, INDICES, VECTOR)
 def integrate(
     weights: np.ndarray,
     means: np.ndarray,
     variances: np.ndarray,
     offsets: np.ndarray,
     outcome_slopes: np.ndarray,
+    shapes: np.ndarray,
     slopes: np.ndarray,
     steps: np.ndarray,
     guessing: np.ndarray,
@@ -60,7 +61,7 @@ def integrate(
     options: np.ndarray,
     probabilities: np.ndarray,
 ) -> tuple[np.ndarray, ...]:
-    """The weighted total, each person's log integral, seven gradients, and quantiles.
+    """The weighted total, each person's log integral, eight gradients, and quantiles.
 
     `options` holds the outcome's family and whether item gradients are wanted. A blank outcome
     is NaN. `probabilities` is empty, or asks for one posterior quantile for each person.
@@ -68,12 +69,13 @@ def integrate(
     people, family = len(means), options[0]
     test = (slopes, steps, guessing, first_step, is_partial)
     gradients = (np.zeros(len(slopes)), np.zeros(len(steps)), np.zeros(len(slopes)))
-    results = np.empty((6, people + WIDTH))
+    results = np.empty((7, people + WIDTH))
     curvatures, steepest = curvature_bounds(test, left, right, first_entry, entries)
     size = WIDTH * (people // (WIDTH * (people // _BATCH + 1)) + 1)
     for start in range(0, people, size):
         own = slice(start, start + size)
-        batch = (means[own], variances[own], outcomes[own], offsets[own], outcome_slopes[own])
+        outcome = (outcomes[own], offsets[own], outcome_slopes[own], shapes[own])
+        batch = (means[own], variances[own], outcome)
         plan, origin, base = _plan(batch, family, curvatures[own], steepest, len(probabilities) > 0)
         packed = Packed(left, right, first_entry[start : start + size + 1], entries)
         grid = Grid(origin, base, test, packed)
@@ -91,8 +93,6 @@ def integrate(
 
     total, logp = 0.0, results[_LOGP, :people]
     for person in range(people):
-        if family == POISSON and outcomes[person] > 1:
-            logp[person] -= math.lgamma(outcomes[person] + 1)
         total += weights[person] * logp[person]
     on_slopes, on_steps, on_guessing = gradients
     return (
@@ -102,6 +102,7 @@ def integrate(
         results[_ON_VARIANCE, :people],
         results[_ON_OFFSET, :people],
         results[_ON_SLOPE, :people],
+        results[_ON_SHAPE, :people],
         on_slopes,
         on_steps,
         on_guessing,
@@ -130,28 +131,24 @@ def _plan(
     batch: tuple, family: int, curvatures: np.ndarray, steepest: float, wants_quantiles: bool
 ) -> tuple[np.ndarray, float, float]:
     """Each person's spacing and likely range; and the grid's origin and base."""
-    means, variances, outcomes, offsets, outcome_slopes = batch
+    means, variances, outcomes = batch
     plan = np.empty((7, len(means) + -len(means) % WIDTH))
     lowest = finest = simd.full(math.inf)
     for start in range(0, len(means), WIDTH):
-        centre, variance = read(means, start), read(variances, start)
-        outcome = read_outcome(family, outcomes, offsets, outcome_slopes, start)
-        slope, rate, precision = simd.absolute(outcome[2]), simd.full(1.0), 1.0 / variance
-        reach = precision
-        if family == POISSON:
-            centre, rate = poisson_peak(centre, variance, outcome)
-            rate = 1.5 * rate + 3
-            reach, slope = precision + slope * slope * rate / 6, 2 * slope
-        curvature = read(curvatures, start) + rate * slope * slope / 4
-        wanted = spacing(precision, curvature, simd.maximum(steepest, slope))
+        mean, variance = read(means, start), read(variances, start)
+        outcome = read_outcome(family, outcomes, start)
+        centre, reach, rate = outcome_range(family, mean, variance, outcome)
+        curvature, slope = outcome_bounds(family, outcome, rate)
+        wanted = spacing(
+            1.0 / variance, read(curvatures, start) + curvature, simd.maximum(steepest, slope)
+        )
         wanted = where_above(simd.minimum(variance, wanted), 0.0, wanted, math.nan)
-        reach = 6 / simd.sqrt(reach)
         finest = simd.minimum(wanted, finest)
         # A grid that starts just below everyone needs the fewest scans.
         lowest = simd.minimum(centre - 1.4 * reach, lowest)
         for row, value in enumerate((centre, reach, rate, wanted)):
             _set(plan, row, start, value)
-    # Room to go finer: for quantiles, and where items move a Poisson rate far up.
+    # Room to go finer: for quantiles, and where items move a count's rate far up.
     base = simd.smallest(finest) / 2**_SPARE_LEVELS
     coarsest = simd.full(1.0)
     for start in range(0, len(means), WIDTH):
@@ -187,7 +184,7 @@ def _scan(
     batch: tuple, family: int, grid: Grid, plan: np.ndarray, blocks: np.ndarray, windows: Windows
 ) -> None:
     """Find the peak and the blocks with mass, for the groups that are not done."""
-    means, variances, outcomes, offsets, outcome_slopes = batch
+    means, variances, outcomes = batch
     scans, is_open = np.zeros(len(blocks), np.int64), True
     for group in range(len(blocks)):
         if blocks[group]:
@@ -211,7 +208,7 @@ def _scan(
                 continue
             level, first = _get(plan, _LEVEL, start), _get(plan, _FIRST, start)
             mean, bend = read(means, start), -0.5 / read(variances, start)
-            outcome = read_outcome(family, outcomes, offsets, outcome_slopes, start)
+            outcome = read_outcome(family, outcomes, start)
             step, nodes, peak = WIDTH * _step(grid, level), WIDTH * count, simd.full(-math.inf)
             for node in range(nodes):
                 theta = grid.origin + (WIDTH * first + node) * step
@@ -261,9 +258,9 @@ def _sum(
 
     False if some group must go round again, with finer nodes.
     """
-    means, variances, outcomes, offsets, outcome_slopes = batch
+    means, variances, outcomes = batch
     weights, probabilities, results, first_person = wanted
-    end, is_done, zero = 0, True, simd.full(0.0)
+    end, is_done, zero, is_count = 0, True, simd.full(0.0), family in COUNTS
     for group in range(len(blocks)):
         start, nodes = WIDTH * group, WIDTH * blocks[group]
         if nodes == 0:
@@ -271,38 +268,39 @@ def _sum(
         place, end = end, end + WIDTH * nodes
         level, first = _get(plan, _LEVEL, start), _get(plan, _FIRST, start)
         mean, precision = read(means, start), 1 / read(variances, start)
-        outcome = read_outcome(family, outcomes, offsets, outcome_slopes, start)
+        outcome = read_outcome(family, outcomes, start)
         step, peak = _step(grid, level), _get(plan, _PEAK, start)
         zeroth, begin, stop = grid.origin + WIDTH * first * step - mean, nodes, 0
         for node in range(nodes):
             distance = zeroth + node * step
             height = load(tiles, place + WIDTH * node) - peak
             bound = height = height + distance * distance * (-0.5 * precision)
-            if family == BERNOULLI:
-                bound += outcome_terms(BERNOULLI, outcome, mean + distance)[0]
+            if family != NO_OUTCOME and not is_count:
+                bound += outcome_terms(family, outcome, mean + distance)[0]
             store(tiles, place + WIDTH * node, height)
-            if family == POISSON or simd.any_above(bound, -_NEGLIGIBLE):
+            if is_count or simd.any_above(bound, -_NEGLIGIBLE):
                 begin, stop = min(begin, node), node + 1
         for node in range(nodes):
             if not begin <= node < stop:
                 store(tiles, place + WIDTH * node, zero)
-        mass = first_moment = second_moment = residuals = moved_residuals = zero
+        mass = first_moment = second_moment = residuals = moved_residuals = on_shapes = zero
         for node in range(begin, stop):
             distance = zeroth + node * step
             theta, height = mean + distance, load(tiles, place + WIDTH * node)
             if family == NO_OUTCOME:
                 weight = simd.exp(height)
             else:
-                extra, factor, residual = outcome_terms(family, outcome, theta)
+                extra, factor, residual, on_shape = outcome_terms(family, outcome, theta)
                 weight = simd.exp(height + extra) * factor
                 residuals += weight * residual
                 moved_residuals += weight * residual * theta
+                on_shapes += weight * on_shape
             store(tiles, place + WIDTH * node, weight)
             mass += weight
             first_moment += weight * distance
             second_moment += weight * distance * distance
 
-        if family == POISSON:
+        if is_count:
             rate = _get(plan, _RATE, start)
             finer = where_above(outcome[0] - residuals / mass, rate, 1.0, 0.0)
             if simd.largest(finer) > 0:
@@ -320,6 +318,7 @@ def _sum(
         _set(results, _ON_VARIANCE, at, (spread - weight) * 0.5 * precision)
         _set(results, _ON_OFFSET, at, share * residuals)
         _set(results, _ON_SLOPE, at, share * moved_residuals)
+        _set(results, _ON_SHAPE, at, share * on_shapes)
         if len(probabilities):
             passed = begin + _quantile(
                 tiles, place + WIDTH * begin, stop - begin, read(probabilities, start)

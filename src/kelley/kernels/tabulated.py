@@ -13,7 +13,7 @@ from kelley.kernels import simd
 from kelley.kernels.adaptive import integrate
 from kelley.kernels.compiled import INDICES, MATRIX, SINGLES, VECTOR, compiled, helper
 from kelley.kernels.curves import TEST_TYPES, Test, log_probabilities
-from kelley.kernels.outcomes import BERNOULLI, outcome_terms, read_outcome
+from kelley.kernels.outcomes import NO_OUTCOME, outcome_bounds, outcome_terms, read_outcome
 from kelley.kernels.packing import Packed, chosen_cells
 from kelley.kernels.simd import WIDTH, load, read, store
 from kelley.kernels.spacing import curvature_bounds, spacing
@@ -100,7 +100,7 @@ def _plan_grid(
 
 
 @compiled(
-    *(VECTOR,) * 5,
+    *(VECTOR,) * 6,
     *TEST_TYPES,
     *(INDICES,) * 4,
     VECTOR,
@@ -114,6 +114,7 @@ def integrate_tabulated(
     variances: np.ndarray,
     offsets: np.ndarray,
     outcome_slopes: np.ndarray,
+    shapes: np.ndarray,
     slopes: np.ndarray,
     steps: np.ndarray,
     guessing: np.ndarray,
@@ -130,19 +131,21 @@ def integrate_tabulated(
     values: np.ndarray,
     edges: np.ndarray,
 ) -> tuple[np.ndarray, ...]:
-    """As `integrate`, without item gradients or quantiles, for no outcome or a binary one."""
+    """As `integrate`, without item gradients or quantiles, for any outcome but a count."""
     people, padded = len(means), edges.shape[1]
-    origin, step, is_binary = grid[0], grid[1], options[0] == BERNOULLI
-    inputs = (weights, means, variances, offsets, outcome_slopes, outcomes)
-    results = np.empty((5, padded))
+    origin, step, family = grid[0], grid[1], options[0]
+    inputs = (weights, means, variances, offsets, outcome_slopes, shapes, outcomes)
+    results = np.empty((6, padded))
     zero = simd.full(0.0)
-    least_variance, most_slope, totals = simd.full(math.inf), zero, zero
+    least_variance, most_curvature, most_slope, totals = simd.full(math.inf), zero, zero, zero
     for start in range(0, people, WIDTH):
         block = 3 * (start // WIDTH)
         mean, variance = read(means, start), read(variances, start)
-        outcome = read_outcome(options[0], outcomes, offsets, outcome_slopes, start)
+        outcome = read_outcome(family, (outcomes, offsets, outcome_slopes, shapes), start)
+        curvature, slope = outcome_bounds(family, outcome, zero)
         least_variance = simd.minimum(variance, least_variance)
-        most_slope = simd.maximum(outcome[2] * outcome[2], most_slope)
+        most_curvature = simd.maximum(curvature, most_curvature)
+        most_slope = simd.maximum(slope, most_slope)
         precision, reach = 1.0 / variance, _REACH * math.sqrt(simd.largest(variance))
         stored_first, stored_end = windows[block], windows[block + 1]
         lowest = (simd.smallest(mean) - reach - origin) / step
@@ -158,17 +161,18 @@ def integrate_tabulated(
             lost *= load(edges, padded + start)
         ratio = simd.exp((distance + step / 2) * precision * -step)
         decay = simd.exp(precision * -(step**2))
-        mass = first_moment = second_moment = residuals = moved_residuals = zero
+        mass = first_moment = second_moment = residuals = moved_residuals = on_shapes = zero
         place = windows[block + 2] - WIDTH * stored_first
         for node in range(first, end):
             simd.prefetch(values, place + WIDTH * node + _PREFETCH_DISTANCE)
             weight = normal * simd.load_singles(values, place + WIDTH * node)
-            if is_binary:
+            if family != NO_OUTCOME:
                 theta = origin + node * step
-                extra, factor, residual = outcome_terms(BERNOULLI, outcome, theta)
+                extra, factor, residual, on_shape = outcome_terms(family, outcome, theta)
                 weight *= simd.exp(extra) * factor
                 residuals += weight * residual
                 moved_residuals += weight * residual * theta
+                on_shapes += weight * on_shape
             mass += weight
             first_moment += weight * distance
             second_moment += weight * distance * distance
@@ -192,12 +196,10 @@ def integrate_tabulated(
         store(results, 2 * padded + start, (spread - weight) * precision * 0.5)
         store(results, 3 * padded + start, share * residuals)
         store(results, 4 * padded + start, share * moved_residuals)
+        store(results, 5 * padded + start, share * on_shapes)
 
-    total, squared_slope = simd.total(totals), simd.largest(most_slope)
-    steepest = max(grid[3], math.sqrt(squared_slope))
-    is_fine = step <= simd.smallest(
-        spacing(1 / least_variance, grid[2] + squared_slope / 4, steepest)
-    )
+    total, steepest = simd.total(totals), simd.maximum(grid[3], most_slope)
+    is_fine = step <= simd.smallest(spacing(1 / least_variance, grid[2] + most_curvature, steepest))
     if math.isnan(total) or not is_fine:
         test = (slopes, steps, guessing, first_step, is_partial)
         packed = (left, right, first_entry, entries)
@@ -209,6 +211,7 @@ def integrate_tabulated(
         results[2, :people],
         results[3, :people],
         results[4, :people],
+        results[5, :people],
     )
 
 
@@ -228,19 +231,19 @@ def _redo(
     for person in range(people):
         if not is_fine or math.isnan(results[0, person]):
             chosen[count], count = person, count + 1
-    own, own_first = np.empty((6, count)), np.zeros(count + 1, np.int64)
+    own, own_first = np.empty((7, count)), np.zeros(count + 1, np.int64)
     own_entries, used = np.empty(len(entries), np.int64), 0
     for at in range(count):
-        for which in range(6):
+        for which in range(7):
             own[which, at] = inputs[which][chosen[at]]
         for entry in range(first_entry[chosen[at]], first_entry[chosen[at] + 1]):
             own_entries[used], used = entries[entry], used + 1
         own_first[at + 1] = used
-    head, tail = (own[0], own[1], own[2], own[3], own[4]), (own[5], options, np.empty(0))
+    head, tail = (own[0], own[1], own[2], own[3], own[4], own[5]), (own[6], options, np.empty(0))
     redone = _adaptive(head + test + (left, right, own_first, own_entries) + tail)
-    for which in range(5):
+    for which in range(6):
         for at in range(count):
-            results[which, chosen[at]] = redone[1:6][which][at]
+            results[which, chosen[at]] = redone[1:7][which][at]
     total = 0.0
     for person in range(people):
         total += inputs[0][person] * results[0, person]

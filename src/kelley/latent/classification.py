@@ -51,7 +51,7 @@ def classification(
     fit = read_fit(idata, latent=latent)
     if not isinstance(fit, LatentFit):
         fit.refuse("classification")
-    codes, labels = fit.groups(by)
+    codes, labels = fit.groups(by, len(fit.index))
     chosen, people = fit.latent(name), fit.people
     rng, draws = (
         np.random.default_rng(0),
@@ -68,7 +68,7 @@ def classification(
     observed = fit.observed_scores(chosen, people)
     is_scored = ~np.isnan(observed)
     selected = (observed if select_on == "observed" else estimate) > cutoff
-    weights = is_scored * (1.0 if fit.survey is None else fit.survey.weights)
+    weights = is_scored * fit.weights
 
     def share(part: Any, whole: Any) -> np.ndarray:
         top, bottom = (np.bincount(codes, weights * x, len(labels)) for x in (part, whole))

@@ -1,12 +1,12 @@
 """Textbook regressions with a score in place of each latent."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from kelley.classical.estimates import regress, wald_rows
+from kelley.classical.estimates import wald_rows
+from kelley.classical.glm import LINEAR, regress
 from kelley.classical.pooling import rubin
 from kelley.latent.likelihood import (
     Latent,
@@ -14,23 +14,20 @@ from kelley.latent.likelihood import (
     change_over_sd,
     factors_value,
 )
-from kelley.latent.measures.items import Items
-from kelley.latent.measures.score import Score
 from kelley.latent.posterior import People
+from kelley.latent.reader import LatentFit
+from kelley.results.reader import Fit
 from kelley.results.summaries import model_rows
-
-if TYPE_CHECKING:
-    from kelley.latent.reader import LatentFit
 
 Scores = Mapping[str, np.ndarray]
 _POOLED, _IN_MEDIAN = 20, 5
 
 
-def estimator_tables(fit: LatentFit, rng: np.random.Generator) -> Iterator[pd.DataFrame]:
+def latent_tables(fit: LatentFit, rng: np.random.Generator) -> Iterator[pd.DataFrame]:
     latents, terms, people = fit.likelihood.latents, fit.labels("term"), fit.people
     has_effects = bool(latents) and fit.likelihood.family is not None
     quantities = terms + [f"effect_per_sd[{latent.name}]" for latent in latents if has_effects]
-    weights = np.ones(len(people)) if fit.survey is None else fit.survey.weights
+    weights = fit.weights
 
     def rows(estimator: str, scores: Scores) -> pd.DataFrame:
         estimates, errors, df = _regress(fit, scores, weights)
@@ -41,7 +38,7 @@ def estimator_tables(fit: LatentFit, rng: np.random.Generator) -> Iterator[pd.Da
         yield rows("no control" if latents else "maximum likelihood", {})
     if latents:
         yield rows("raw score", {x.name: _raw_score(x, people) for x in latents})
-        if any(isinstance(latent.measure, Items) for latent in latents):
+        if any(latent.measure.has_curves for latent in latents):
             yield rows("ML score", {x.name: fit.observed_scores(x, people) for x in latents})
         for estimator, is_pooled in (("EAP", True), ("EAP given covariates", False)):
             yield rows(estimator, {x.name: _eap(fit, x, weights, is_pooled) for x in latents})
@@ -88,7 +85,8 @@ def _regress(
     if not used.any() or (~np.isnan(outcome)).sum() <= used.sum():
         return np.full(len(contrasts), np.nan), np.full(len(contrasts), np.nan), 1.0
 
-    result = regress(outcome, matrix, likelihood.family or "gaussian", survey=fit.survey)
+    glm = LINEAR if likelihood.family is None else likelihood.family.textbook
+    result = regress(outcome, matrix, glm, survey=fit.survey)
     is_known = used.copy()
     is_known[used] = ~np.isnan(result.coefficients)
     known, lost = contrasts[:, used], np.where(contrasts[:, ~is_known].any(axis=1), np.nan, 0.0)
@@ -115,7 +113,7 @@ def _effect_contrast(
 def _raw_score(latent: Latent, people: People) -> np.ndarray:
     """Standardised, unless it is on the latent's scale already."""
     scores = latent.measure.raw_score(people.values[:, latent.columns])
-    if isinstance(latent.measure, Score) or (~np.isnan(scores)).sum() < 2:
+    if latent.measure.is_normal or (~np.isnan(scores)).sum() < 2:
         return scores
     return (scores - np.nanmean(scores)) / (np.nanstd(scores, ddof=1) or 1.0)
 
@@ -135,3 +133,34 @@ def _eap(fit: LatentFit, latent: Latent, weights: np.ndarray, is_pooled: bool) -
     stored = dict(people.stored) | {"design": means[:, None]}
     own = parameters | {"coef": np.ones(1), "latent_sd": np.sqrt([variance])}
     return People(alone, people.values[:, latent.columns], stored).given(own).means[latent.name]
+
+
+def prepost_tables(fit: Fit, rng: np.random.Generator) -> Iterator[pd.DataFrame]:
+    (pre, post), design = fit.values.T, fit.data("design")
+    change, effects = post - pre, fit.record["effects"]
+    columns = [fit.labels("term").index(term) for term in effects]
+
+    def rows(
+        estimator: str, names: list[str], y: np.ndarray, matrix: np.ndarray, at: list[int]
+    ) -> pd.DataFrame:
+        result = regress(y, matrix, robust=True, survey=fit.survey)
+        estimates, errors = result.coefficients[at], result.standard_errors[at]
+        return wald_rows(estimator, names, estimates, errors, result.df)
+
+    for term, column in zip(effects, design[:, columns].T, strict=True):
+        own = np.where(column == 1, change, np.nan)
+        # A dose has no treated group whose change could be quoted.
+        if np.isin(column, (0, 1)).all() and np.isfinite(own).sum() > 1:
+            yield rows("raw change", [term], own, design[:, :1], [0])
+    if effects:
+        yield rows("difference in differences", effects, change, design, columns)
+    else:
+        yield rows("raw change", ["mean_change"], change, design[:, :1], [0])
+    paired, adjusted = post + 0 * pre, np.column_stack([design, np.nan_to_num(pre)])
+    yield rows("ANCOVA", [*effects, "pre_slope"], paired, adjusted, [*columns, -1])
+    first = fit.draws("coef")[:, columns] if effects else fit.draws("mean_change")
+    draws = np.column_stack([first, fit.draws("pre_slope")])
+    yield model_rows([*(effects or ["mean_change"]), "pre_slope"], draws)
+
+
+BY_BUILDER = {"mese": latent_tables, "true_score": latent_tables, "prepost": prepost_tables}

@@ -7,6 +7,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from kelley.classical import arguments as check
 from kelley.kernels import curves
 from kelley.kernels.outfit import squared_residuals
 from kelley.latent.likelihood import Latent
@@ -30,7 +31,7 @@ def item_fit(
         least the observed. Near 0 marks a noisy item, and near 1 one that is too predictable.
     """
     fit, latents = _item_latents(idata, "item_fit", passed_again)
-    rng, chosen = np.random.default_rng(seed), fit.thinned(draws)
+    rng, chosen = np.random.default_rng(seed), fit.thinned(check.size("draws", draws))
     people = fit.people
     responses = [np.ascontiguousarray(people.values[:, latent.columns]) for latent in latents]
     answers = [(~np.isnan(own)).sum(axis=0) for own in responses]
@@ -96,9 +97,11 @@ def information(
     >>> kl.information(items, [0, 2])["se"].round(4).tolist()
     [0.4472, 0.6901]
     """
-    if isinstance(source, Items):
+    if not isinstance(source, xr.DataTree) and getattr(source, "has_curves", False):
+        if name is not None or passed_again:
+            raise ValueError("`name` and `latent` describe a fit. With `Items`, leave them out.")
         items = Items.from_table(source.table)
-        names, tests = list(items.columns), [items.test({})]
+        names, tests = list(items.columns), [items.curves({})]
     else:
         fit, latents = _item_latents(source, "information", passed_again)
         latent = latents[0] if name is None and len(latents) == 1 else fit.latent(name)
@@ -126,13 +129,13 @@ def information(
 def _item_latents(idata: Any, result: str, passed_again: Any) -> tuple[LatentFit, list[Latent]]:
     fit = read_fit(idata, **passed_again)
     if isinstance(fit, LatentFit):
-        latents = [x for x in fit.likelihood.latents if isinstance(x.measure, Items)]
+        latents = [x for x in fit.likelihood.latents if x.measure.has_curves]
         if latents:
             return fit, latents
     raise ValueError(f"`{result}` needs a model with a latent measured by `Items`.")
 
 
 def _test(latent: Latent, parameters: dict[str, np.ndarray]) -> curves.Test:
-    if not isinstance(latent.measure, Items):
+    if not latent.measure.has_curves:
         raise ValueError(f"{latent.name!r} is not measured by `Items`.")
-    return latent.measure.test(latent.own(parameters))
+    return latent.measure.curves(latent.own(parameters))

@@ -19,20 +19,18 @@ from kelley.graph import quadrature
 from kelley.graph.kernel_ops import log_likelihood
 from kelley.graph.observed import Arrays, Likelihood, Tensors
 from kelley.graph.precomputed import Values, is_data, shared
-from kelley.graph.rows import Rows, distinct, summarised
+from kelley.graph.rows import Rows, distinct, masked, summarised
 from kelley.kernels.adaptive import integrate
 from kelley.kernels.curves import Test
-from kelley.kernels.outcomes import POISSON
+from kelley.kernels.outcomes import COUNTS, NO_OUTCOME
 from kelley.kernels.packing import pack
 from kelley.kernels.tabulated import integrate_tabulated, tabulate
-from kelley.latent.measures.items import Items
 from kelley.latent.measures.measure import Measure
-from kelley.latent.measures.score import Score
-from kelley.latent.normal import Normal, linear, masked
-from kelley.regression import families
+from kelley.latent.normal import Normal, linear
+from kelley.regression.family import Family, KernelForm
 
 _NO_ITEMS = (np.empty(0), np.empty(0), np.empty(0), np.zeros(1, np.int64), np.empty(0, np.int64))
-_PRIOR_REACH = 14
+_PRIOR_REACH, _OUTCOME_NODES = 14, 193
 
 
 @dataclass(frozen=True)
@@ -47,12 +45,16 @@ class Latent:
     def columns(self) -> slice:
         return slice(self.first_column, self.first_column + len(self.measure.columns))
 
-    def own(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
-        return {key: parameters[variable] for key, variable in self.variables.items()}
+    def own(
+        self, parameters: Mapping[str, Any], data: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        """The measure's parameters under its own keys, with any `row_data`."""
+        own = {key: parameters[variable] for key, variable in self.variables.items()}
+        return own | ({"se": data[f"{self.name}_se"]} if data and f"{self.name}_se" in data else {})
 
 
 class Integrand(NamedTuple):
-    """A normal variable, seen through a measure, a discrete outcome, or both."""
+    """A normal variable, seen through a measure, an outcome that is not normal, or both."""
 
     latent: Latent | None
     """None where the variable is the outcome's standardised linear predictor."""
@@ -78,7 +80,7 @@ class LatentLikelihood(Likelihood):
 
     latents: Sequence[Latent]
     sampled: Collection[str]
-    family: str | None
+    family: Family | None
     factors: Sequence[tuple[str, ...]]
     """For each term of the outcome's design, its factors that mention a latent."""
     plain: Collection[int]
@@ -92,22 +94,22 @@ class LatentLikelihood(Likelihood):
 
     def fast_logp(self, rows: Rows, parameters: Tensors) -> tuple[TensorVariable, TensorVariable]:
         if self.sampled:
-            return self._tuned(rows, parameters)
-        inexact = [x for x in self.latents if not isinstance(x.measure, Score)]
-        if not inexact and not self.is_discrete:
+            return self._by_kernel(rows, parameters)
+        inexact = [x for x in self.latents if not x.measure.is_normal]
+        if not inexact and not self.integrates_outcome:
             exact = rows.data.keys() - {"conditioning", "covariates"}
             _, total = super().fast_logp(summarised(rows, exact=exact), parameters)
             return self.logp(rows.value, rows.data, parameters), total
         [value] = Values().of([rows.value])
         order = inexact[0].measure.rough_latent(value[:, inexact[0].columns]) if inexact else None
         rows, position = distinct(rows, order)
-        pointwise, total = self._tuned(rows, parameters)
+        pointwise, total = self._by_kernel(rows, parameters)
         return pointwise[position], total
 
     def conditions(self, parameters: Tensors) -> list[TensorVariable]:
-        conditions = [
-            parameters[name] >= 0 for name in ("latent_sd", "residual_sd") if name in parameters
-        ]
+        conditions = self.family.conditions(parameters) if self.family else []
+        if self.latents:
+            conditions.append(parameters["latent_sd"] >= 0)
         if "latent_corr" in parameters:
             conditions.append(abs(parameters["latent_corr"]) < 1)
         for latent in self.latents:
@@ -118,7 +120,6 @@ class LatentLikelihood(Likelihood):
         return {
             name: value
             for latent in self.latents
-            if isinstance(latent.measure, Items)
             for name, value in latent.measure.reparametrised(
                 latent.variables, values, point
             ).items()
@@ -134,45 +135,35 @@ class LatentLikelihood(Likelihood):
                 parameters[name] if is_sampled else rng.normal(normal.means[name], spread, people)
             )
             normal = normal.given(name, values[name])
-        columns = [self.draw_measure(rng, x, values, data, parameters) for x in self.latents]
+        columns = [
+            x.measure.draw(rng, values[x.name][:, None], x.own(parameters, data))
+            for x in self.latents
+        ]
         if self.family is not None:
-            columns.append(self.draw_outcome(rng, values, data, parameters))
+            columns.append(
+                self.family.draw(rng, self.predictor(values, data, parameters, np)[0], parameters)
+            )
         return np.column_stack(columns)
 
-    def draw_measure(
-        self,
-        rng: np.random.Generator,
-        latent: Latent,
-        values: Arrays,
-        data: Arrays,
-        parameters: Arrays,
-    ) -> np.ndarray:
-        """One latent's columns anew, for people whose latents have these `values`."""
-        value, measure, own = values[latent.name], latent.measure, latent.own(parameters)
-        if not isinstance(measure, Score):
-            return measure.draw(rng, value[:, None], own)
-        indicators = measure.indicators(own, data.get(f"{latent.name}_se"))
-        return np.stack([rng.normal(a + b * value, sd) for a, b, sd in indicators], axis=-1)
-
-    def draw_outcome(
-        self, rng: np.random.Generator, values: Arrays, data: Arrays, parameters: Arrays
-    ) -> np.ndarray:
-        assert self.family is not None
-        predictor, _ = self.predictor(values, data, parameters, np)
-        return families.draw_outcome(rng, self.family, predictor, parameters.get("residual_sd"))
+    @property
+    def integrates_outcome(self) -> bool:
+        return self.family is not None and not self.family.is_normal
 
     @property
-    def is_discrete(self) -> bool:
-        return self.family in ("bernoulli", "poisson")
+    def kernel_family(self) -> int:
+        return NO_OUTCOME if self.family is None else self.family.kernel
 
-    def integrated(self) -> LatentLikelihood:
-        """The same model with as few latents sampled as a single integral allows."""
-        others = [x.name for x in self.latents if not isinstance(x.measure, Score)]
-        names = {latent.name for latent in self.latents}
-        if any(len(f) > 1 or not names.issuperset(f) for f in self.factors):
+    def integrated(self, known: Collection[str] = ()) -> LatentLikelihood:
+        """The same model with as few latents sampled as a single integral allows.
+
+        The `known` ones count as sampled.
+        """
+        rest = [latent for latent in self.latents if latent.name not in known]
+        others = [x.name for x in rest if not x.measure.is_normal]
+        if any(len(f) > 1 or not self._names.issuperset(f) for f in self.factors):
             return replace(self, sampled=[latent.name for latent in self.latents])
-        needs_two = len(others) > 1 or (self.is_discrete and len(others) < len(self.latents))
-        return replace(self, sampled=others if needs_two else [])
+        needs_two = len(others) > 1 or (self.integrates_outcome and len(others) < len(rest))
+        return replace(self, sampled=[*known, *(others if needs_two else [])])
 
     def data(self, stored: Mapping[str, Any]) -> dict[str, Any]:
         """The likelihood's `data`, from the stored `design`, `conditioning` and SEs."""
@@ -237,9 +228,9 @@ class LatentLikelihood(Likelihood):
         for name, latent_value in sampled.items():
             normal = normal.given(name, latent_value)
         for latent in self.latents:
-            name, measure, own = latent.name, latent.measure, latent.own(parameters)
-            if isinstance(measure, Score):
-                indicators = measure.indicators(own, data.get(f"{name}_se"))
+            name, measure, own = latent.name, latent.measure, latent.own(parameters, data)
+            if measure.is_normal:
+                indicators = measure.indicators(own)
                 for at, (intercept, loading, error_sd) in enumerate(
                     indicators, latent.first_column
                 ):
@@ -254,7 +245,7 @@ class LatentLikelihood(Likelihood):
                 logp = logp + _measure_logp(latent, value, sampled[name][:, None], own)[:, 0]
 
         offset, slopes = self.predictor(sampled, data, parameters, xp) if self.family else (0.0, {})
-        if self.family == "gaussian":
+        if self.family is not None and self.family.is_normal:
             outcome, seen = column(-1)
             error_variance = parameters["residual_sd"] ** 2
             normal, term = normal.given_indicator(
@@ -272,9 +263,9 @@ class LatentLikelihood(Likelihood):
             spread = xp.sqrt(variance + 1e-12)
             loadings = {name: slope / spread for name, slope in slopes.items()}
             return Reduced(logp, normal, Integrand(None, loadings, 0.0, 1.0, offset + mean, spread))
-        if self.family is not None and self.is_discrete:
+        if self.family is not None and self.integrates_outcome:
             outcome, seen = column(-1)
-            logp = logp + seen * families.discrete_logp(self.family, outcome, offset, xp)
+            logp = logp + seen * self.family.logp(outcome, offset, parameters, xp)
         return Reduced(logp, normal, None)
 
     def quadrature(
@@ -282,39 +273,48 @@ class LatentLikelihood(Likelihood):
     ) -> quadrature.Quadrature:
         """The integral in plain PyTensor."""
         latent = integrand.latent
-        mean, variance, offset, slope = (x[:, None] for x in _per_person(integrand, value))
+        mean, variance, offset, slope = (x[:, None] for x in _per_person(integrand[2:], value))
 
         def log_integrand(theta: TensorVariable) -> TensorVariable:
             height = -0.5 * ((theta - mean) ** 2 / variance + pt.log(2 * math.pi * variance))
             if latent is not None:
                 height += _measure_logp(latent, value, theta, latent.own(parameters))
-            if self.family is not None and self.is_discrete:
-                is_blank = pt.isnan(value[:, -1, None])
-                outcome = pt.where(is_blank, 0.0, value[:, -1, None])
-                term = families.discrete_logp(self.family, outcome, offset + slope * theta, pt)
-                height += pt.where(is_blank, 0.0, term)
+            if self.family is not None and self.integrates_outcome:
+                outcome, seen = masked(value[:, -1, None], pt)
+                height += pt.where(
+                    seen, self.family.logp(outcome, offset + slope * theta, parameters, pt), 0.0
+                )
             return height
 
         reach = _PRIOR_REACH * pt.sqrt(variance[:, 0])
-        nodes = Items.nodes if latent is None else latent.measure.nodes
+        nodes = _OUTCOME_NODES if latent is None else latent.measure.nodes
+        nodes = max(nodes, self.family.nodes if self.family else 0)
         return quadrature.integrate(log_integrand, mean[:, 0] - reach, mean[:, 0] + reach, nodes)
 
     def kernel_inputs(
         self, value: np.ndarray, latent: Latent | None, parameters: Mapping[str, Any], xp: Any
     ) -> tuple[Test, np.ndarray, np.ndarray] | None:
         """The test, responses and outcomes for the kernels, or None if they cannot serve."""
-        outcomes = value[:, -1] if self.is_discrete else np.full(len(value), np.nan)
+        outcomes = value[:, -1] if self.integrates_outcome else np.full(len(value), np.nan)
         if latent is None:
             return _NO_ITEMS, value[:, :0], outcomes
-        if isinstance(latent.measure, Items):
-            return (
-                latent.measure.test(latent.own(parameters), xp),
-                value[:, latent.columns],
-                outcomes,
-            )
-        return None
+        if not latent.measure.has_curves:
+            return None
+        return latent.measure.curves(latent.own(parameters), xp), value[:, latent.columns], outcomes
 
-    def _tuned(self, rows: Rows, parameters: Tensors) -> tuple[TensorVariable, TensorVariable]:
+    def kernel_moments(
+        self, value: Any, integrand: Integrand, parameters: Mapping[str, Any], xp: Any
+    ) -> tuple[list[Any], Any]:
+        """The kernels' five numbers for each person, and the log of the factor that they omit."""
+        form, seen = KernelForm(0.0, 0.0), 0.0
+        if self.family is not None and self.integrates_outcome:
+            outcome, seen = masked(value[:, -1], xp)
+            form = self.family.kernel_form(
+                outcome, integrand.offset, integrand.slope, parameters, xp
+            )
+        return [integrand.mean, integrand.variance, *form[:3]], seen * form.constant
+
+    def _by_kernel(self, rows: Rows, parameters: Tensors) -> tuple[TensorVariable, TensorVariable]:
         [value] = Values().of([rows.value])
         complete = ~np.isnan(value).any(axis=0)
         logp, _, integrand = self.reduce(rows.value, rows.data, parameters, pt, complete)
@@ -325,12 +325,13 @@ class LatentLikelihood(Likelihood):
             return super().fast_logp(rows, parameters)
         (*curves, first_step, is_partial), responses, outcomes = inputs
         curves = list(map(pt.as_tensor, curves))
-        family, is_fixed = families.KERNEL_CODES[self.family], is_data(*curves)
+        family, is_fixed = self.kernel_family, is_data(*curves)
         packed = pack(responses, first_step)
         options = np.array([family, not is_fixed])
         data = list(map(shared, (first_step, is_partial, *packed, outcomes, options)))
-        moments = _per_person(integrand, rows.value)
-        if is_fixed and integrand.latent is not None and family != POISSON:
+        moments, constant = self.kernel_moments(rows.value, integrand, parameters, pt)
+        moments, logp = _per_person(moments, rows.value), logp + constant
+        if is_fixed and integrand.latent is not None and family not in COUNTS:
             slopes, steps, guessing = Values().of(curves)
             table = tabulate(responses, (slopes, steps, guessing, first_step, is_partial), packed)
             data = [*curves, *data, *map(shared, table)]
@@ -369,11 +370,9 @@ def change_over_sd(
     return factors_value(factors, high, xp) - factors_value(factors, low, xp)
 
 
-def _per_person(integrand: Integrand, value: TensorVariable) -> list[TensorVariable]:
+def _per_person(numbers: Sequence[Any], value: TensorVariable) -> list[TensorVariable]:
     zeros = pt.zeros(value.shape[0])
-    return [
-        zeros + x for x in (integrand.mean, integrand.variance, integrand.offset, integrand.slope)
-    ]
+    return [zeros + x for x in numbers]
 
 
 def _measure_logp(

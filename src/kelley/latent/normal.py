@@ -17,12 +17,6 @@ def linear(matrix: Any, coef: Any) -> Any:
     return matrix @ coef if coef.ndim == 1 else coef[..., 0].T @ matrix.T
 
 
-def masked(values: Any, xp: Any) -> tuple[Any, Any]:
-    """The values with zeros for the blanks, and ones where they were seen."""
-    is_blank = xp.isnan(values)
-    return xp.where(is_blank, 0.0, values), 1.0 - is_blank.astype("float64")
-
-
 @dataclass(frozen=True)
 class Normal:
     means: Mapping[str, Any]

@@ -10,11 +10,10 @@ import pytensor.tensor as pt
 from scipy import special
 
 from kelley.kernels.adaptive import integrate
-from kelley.kernels.outcomes import POISSON
+from kelley.kernels.outcomes import COUNTS
 from kelley.kernels.packing import Packed, pack
 from kelley.kernels.tabulated import Table, integrate_tabulated, tabulate
 from kelley.latent.likelihood import Integrand, LatentLikelihood, Reduced
-from kelley.regression import families
 
 
 class Conditional(NamedTuple):
@@ -103,24 +102,32 @@ class People:
     ) -> np.ndarray:
         """The log integral; the posterior's shift from the prior mean, variance and quantiles."""
         batch, latent = np.shape(parameters["coef"])[1:2], integrand.latent
-        given = np.empty((5, *batch, len(self)))
-        given[0], given[1], given[2], given[3] = integrand[2:]
-        given[4] = 0.5 if probabilities is None else probabilities
+        moments, constant = self.likelihood.kernel_moments(self.values, integrand, parameters, np)
+        if latent is not None and not latent.measure.has_curves:
+            moments, constant = [*integrand[2:], 0.0], 0.0
+        given = np.empty((6, *batch, len(self)))
+        for row, value in zip(
+            given, [*moments, 0.5 if probabilities is None else probabilities], strict=True
+        ):
+            row[:] = value
         results, inputs = np.empty((4, *batch, len(self))), None
         names = [] if latent is None else latent.variables.values()
+        plain = parameters.keys() - set(self.likelihood.sampled)
         for draw in np.ndindex(batch):
             own = {name: parameters[name][(..., *draw, 0) if batch else ...] for name in names}
             *moments, wanted = given[(slice(None), *draw)]
             if names or inputs is None:
                 inputs = self.likelihood.kernel_inputs(self.values, latent, own, np)
             if inputs is None:
+                own = {name: parameters[name][(..., *draw, 0) if batch else ...] for name in plain}
                 with self._lock:
-                    result = self._integrate_plainly(integrand, moments, own, wanted)
+                    result = self._integrate_plainly(integrand, moments[:4], own, wanted)
             else:
                 is_fixed = latent is not None and not names
                 wanted = wanted[:0] if probabilities is None else wanted
                 result = self._integrate_by_kernel(inputs, moments, wanted, is_fixed)
             results[(slice(len(result)), *draw)] = result
+        results[0] += constant
         if np.isnan(results[0]).any():
             raise ValueError(
                 "The latent cannot be integrated to 1e-6 at some posterior draws. Check that the "
@@ -132,8 +139,8 @@ class People:
         self, inputs: tuple, moments: list[np.ndarray], probabilities: np.ndarray, is_fixed: bool
     ) -> tuple[np.ndarray, ...]:
         test, responses, outcomes = inputs
-        family = families.KERNEL_CODES[self.likelihood.family]
-        is_stored = is_fixed and family != POISSON and not len(probabilities)
+        family = self.likelihood.kernel_family
+        is_stored = is_fixed and family not in COUNTS and not len(probabilities)
         with self._lock:
             if self._packed is None:
                 self._packed = pack(responses, test[3])

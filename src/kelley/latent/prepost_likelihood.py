@@ -8,8 +8,8 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from kelley.graph.observed import Arrays, Likelihood, Tensors
-from kelley.graph.rows import Rows, summarised
-from kelley.latent.normal import Normal, linear, masked
+from kelley.graph.rows import Rows, masked, summarised
+from kelley.latent.normal import Normal, linear
 
 Named = Mapping[str, Any]
 _TRUE = "true pretest"
@@ -46,14 +46,16 @@ class PrePostLikelihood(Likelihood):
     def draw(self, rng: np.random.Generator, data: Arrays, parameters: Arrays) -> np.ndarray:
         spread = np.hypot(parameters["pre_sd"], parameters.get("error_sd", 0.0))
         pre = rng.normal(linear(data["pre_design"], parameters["pre_coef"]), spread)
-        return np.column_stack([pre, self.draw_post(rng, pre, data, parameters)])
+        expected = self.expected_post(rng, pre, data, parameters)
+        return np.column_stack([pre, rng.normal(expected, parameters["residual_sd"])])
 
-    def draw_post(
+    def expected_post(
         self, rng: np.random.Generator, pre: np.ndarray, data: Arrays, parameters: Arrays
     ) -> np.ndarray:
+        """Given a draw of each person's true baseline."""
         true, _ = _given_pretest(pre, data, parameters, np)
         mean, variance, _ = true.project({_TRUE: parameters["pre_slope"]})
-        spread = np.sqrt(np.maximum(variance, 0) + parameters["residual_sd"] ** 2)
+        spread = np.sqrt(np.maximum(variance, 0))
         return rng.normal(mean + linear(data["design"], parameters["coef"]), spread)
 
 

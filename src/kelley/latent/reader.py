@@ -1,6 +1,6 @@
 """The results of `mese` and `true_score`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -14,23 +14,26 @@ from kelley.data import formulas, frames
 from kelley.data.labels import decode_index
 from kelley.data.limits import refuse_many_draws
 from kelley.graph.record import UNIT_OF_ROW
-from kelley.latent.estimators import estimator_tables
 from kelley.latent.likelihood import Latent, LatentLikelihood
-from kelley.latent.measures.item_table import ItemTable
 from kelley.latent.measures.items import Items
 from kelley.latent.measures.measure import Measure
-from kelley.latent.measures.ml_scores import ml_scores
 from kelley.latent.measures.score import Score
 from kelley.latent.posterior import Conditional, People
 from kelley.latent.prepost_reader import PrePostFit
+from kelley.regression.families import family_named
 from kelley.results.batches import batches, in_threads
 from kelley.results.reader import Fit
 from kelley.results.summaries import THIN, interval
 
 _CHUNK = 16_384
+_SAVED_MEASURES = {"items": Items.from_record, "score": Score.from_record}
 
 
 class LatentFit(Fit):
+    @property
+    def latent_names(self) -> list[str]:
+        return [saved["name"] for saved in self.record["latents"]]
+
     @cached_property
     def likelihood(self) -> LatentLikelihood:
         record, latents, column = self.record, [], 0
@@ -39,17 +42,14 @@ class LatentFit(Fit):
             latents.append(Latent(saved["name"], measure, column, saved["variables"]))
             column += len(measure.columns)
         factors = list(map(tuple, record["factors"]))
-        return LatentLikelihood(
-            latents, record["sampled"], record["family"], factors, record["plain"]
-        )
+        family = record["family"] and family_named(record["family"])
+        return LatentLikelihood(latents, record["sampled"], family, factors, record["plain"])
 
     @cached_property
     def people(self) -> People:
         """Every row of the frame, including those with nothing observed."""
-        units = self.data(UNIT_OF_ROW)
-        values = np.where((units >= 0)[:, None], self.observed[units], np.nan)
         return People(
-            self.likelihood, values, {name: self.data(name) for name in self.record["stored"]}
+            self.likelihood, self.values, {name: self.data(name) for name in self.record["stored"]}
         )
 
     def parameters(self, at: int | np.ndarray, rows: slice = slice(None)) -> dict[str, np.ndarray]:
@@ -86,15 +86,22 @@ class LatentFit(Fit):
 
     def observed_scores(self, latent: Latent, people: People) -> np.ndarray:
         """Scores that use nothing but the person's own measure."""
-        measure, values = latent.measure, people.values[:, latent.columns]
-        if isinstance(measure, Items):
-            return ml_scores(values, measure.test(latent.own(self.mean_parameters)))
-        return measure.raw_score(values)
+        values = people.values[:, latent.columns]
+        return latent.measure.observed_score(values, latent.own(self.mean_parameters))
 
-    def groups(self, by: Any) -> tuple[np.ndarray, pd.Index]:
-        """Each row's group and the groups' labels, from a column of the model or given labels."""
+    def true_value_name(self, name: str | None) -> str:
+        return self.latent(name).name
+
+    def default_grouping(self, most: int) -> Any:
+        few = (
+            by for by, labels in self.record["groups"].items() if len(decode_index(labels)) <= most
+        )
+        return next(few, None)
+
+    def groups(self, by: Any, size: int) -> tuple[np.ndarray, pd.Index]:
+        """From a column of the model, or given labels."""
         if by is None:
-            return np.zeros(len(self.index), int), pd.Index(["all"], name="group")
+            return super().groups(by, size)
         if isinstance(by, str):
             stored = self.record["groups"]
             if by not in stored:
@@ -114,15 +121,13 @@ class LatentFit(Fit):
         codes, labels = frames.groups(pd.DataFrame({"by": by}), "by")
         return codes, labels.rename(getattr(by, "name", None) or "group")
 
-    def estimator_tables(self, rng: np.random.Generator) -> Iterator[pd.DataFrame]:
-        return estimator_tables(self, rng)
-
     def true_values(self, name: str | None, new_data: Any) -> pd.DataFrame:
         several = name is None and len(self.likelihood.latents) > 1
         latents = self.likelihood.latents if several else [self.latent(name)]
-        index, people = (
-            (self.index, self.people) if new_data is None else self._new_people(new_data)
-        )
+        index, people = self.index, self.people
+        if new_data is not None:
+            frame, people = self._new_people(new_data, self._integrated("new_data"))
+            index = frame.index
         chosen = self.thinned(
             self.size
             if people.likelihood.sampled
@@ -232,9 +237,11 @@ class LatentFit(Fit):
             summaries.append([mean, sd, *ends, np.clip(1 - left / max(prior, 1e-300), 0, 1)])
         return np.array(summaries)
 
-    def _integrated(self, result: str) -> LatentLikelihood:
-        likelihood = self.likelihood.integrated()
-        if self.record["own_priors"] or likelihood.sampled:
+    def _integrated(self, result: str, known: Collection[str] = ()) -> LatentLikelihood:
+        likelihood = self.likelihood.integrated(known)
+        if len(known) < len(self.latent_names) and (
+            self.record["own_priors"] or len(likelihood.sampled) > len(known)
+        ):
             raise ValueError(
                 f"`{result}` needs normal latents that one integral removes, which this model does "
                 "not have. `pm.compute_log_likelihood` and `pm.sample_posterior_predictive` work "
@@ -242,36 +249,28 @@ class LatentFit(Fit):
             )
         return likelihood
 
-    def _new_people(self, new_data: Any, with_outcome: bool = True) -> tuple[pd.Index, People]:
-        likelihood = self._integrated("new_data")
-        frame = frames.read_frame(new_data, keep_empty=self.labels("term") == ["Intercept"])
-        stored = {
-            name: formulas.rebuild_design(recipe, frame, context=self.context)
-            for name, recipe in self.record["recipes"].items()
-        }
-        blocks, present = [], set(map(str, frame.columns))
+    def _new_people(
+        self, new_data: Any, likelihood: LatentLikelihood, is_predicted: bool = False
+    ) -> tuple[pd.DataFrame, People]:
+        frame, stored = self.new_rows(new_data, keep_empty=self.labels("term") == ["Intercept"])
+        blocks, family = [], likelihood.family
         for latent in likelihood.latents:
             measure = latent.measure
-            is_given = bool(present.intersection(map(str, measure.columns)))
             blank = np.full((len(frame), len(measure.columns)), np.nan)
-            if not is_given:
-                _refuse_near_miss(measure, frame)
-            blocks.append(measure.read(frame) if is_given else blank)
-            if isinstance(measure, Score) and measure.has_row_errors:
-                stored[f"{latent.name}_se"] = _new_errors(measure, frame, is_given, likelihood)
-        if likelihood.family is not None:
+            blocks.append(measure.read(frame) if _has_columns(measure, frame) else blank)
+            by_row = measure.row_data(frame, is_drawn=is_predicted and family is None)
+            stored |= {f"{latent.name}_{key}": array for key, array in by_row.items()}
+        if family is not None:
             left, outcome = self.record["outcome"], np.full(len(frame), np.nan)
-            if with_outcome and present.issuperset(self.record["outcome_columns"]):
+            if not is_predicted and set(map(str, frame)).issuperset(self.record["outcome_columns"]):
                 outcome = formulas.outcome(left, frame, context=self.context)
-                frames.check_family(outcome, likelihood.family, frame, left)
+                family.check(outcome, frame, left)
             blocks.append(outcome)
-        return frame.index, People(likelihood, np.column_stack(blocks), stored)
+        return frame, People(likelihood, np.column_stack(blocks), stored)
 
     def _measure(self, saved: dict[str, Any]) -> Measure:
-        if "items" in saved:
-            return Items.from_table(ItemTable.from_json(saved["items"]))
-        if "score" in saved:
-            return Score.from_json(saved["score"])
+        for kind in saved.keys() & _SAVED_MEASURES.keys():
+            return _SAVED_MEASURES[kind](saved[kind])
         if not isinstance(self.measures.get(saved["name"]), Measure):
             raise ValueError(
                 f"{saved['name']!r} has your own measure, {saved['custom']}, and a fit stores no "
@@ -280,27 +279,9 @@ class LatentFit(Fit):
         return self.measures[saved["name"]]
 
 
-def _refuse_near_miss(measure: Measure, frame: pd.DataFrame) -> None:
-    """New rows may lack a measure altogether, but not by a slip in its name."""
-    folded = {frames.fold(column) for column in frame.columns}
-    for column in measure.columns:
-        if frames.fold(column) in folded:
-            frames.column(frame, column)
+def _has_columns(measure: Measure, frame: pd.DataFrame) -> bool:
+    """New rows may lack a measure altogether. A slip in its name counts, and so is refused."""
+    return not set(map(frames.fold, frame)).isdisjoint(map(frames.fold, measure.columns))
 
 
-def _new_errors(
-    score: Score, frame: pd.DataFrame, is_given: bool, likelihood: LatentLikelihood
-) -> np.ndarray:
-    """The SEs of new scores. A retest needs one even where there is no first score."""
-    if not is_given and likelihood.family is not None:
-        return np.zeros(len(frame))
-    if is_given:
-        score.errors(frame)
-    errors = frames.numbers(frame, score.se, allow_missing=True, allow_infinite=True)
-    if likelihood.family is None:
-        problem = "a new row needs the finite `se` that its next score would have"
-        frames.refuse_rows(frame, ~np.isfinite(errors) | (errors < 0), score.se, errors, problem)
-    return np.where(np.isfinite(errors), errors, 0.0)
-
-
-READERS = {"mese": LatentFit, "true_score": LatentFit, "prepost": PrePostFit}
+BY_BUILDER = {"mese": LatentFit, "true_score": LatentFit, "prepost": PrePostFit}

@@ -5,7 +5,7 @@ treated. Units and cohorts count in proportion to their exposure afterwards.
 """
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,9 +15,7 @@ from kelley.classical.estimates import SurveyLike, wald_rows
 from kelley.classical.rates import empirical_bayes, gamma_posterior
 from kelley.rates.panels import Panel
 from kelley.rates.posterior import Tallies
-
-if TYPE_CHECKING:
-    from kelley.rates.reader import CountFit
+from kelley.rates.reader import CountFit
 
 _LONGEST_WINDOW = 24
 

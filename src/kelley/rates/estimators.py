@@ -1,17 +1,14 @@
 """The textbook answers to "how bad are the worst units?" and "did the treatment work?"."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from kelley.classical.estimates import wald_rows
 from kelley.rates.before_after import UnitDesign, treatment_tables
+from kelley.rates.reader import CountFit
 from kelley.results.summaries import model_rows
-
-if TYPE_CHECKING:
-    from kelley.rates.reader import CountFit
 
 
 def estimator_tables(fit: CountFit, rng: np.random.Generator) -> Iterator[pd.DataFrame]:
@@ -66,3 +63,6 @@ def _top_tenth_tables(
     chosen = fit.thinned(max(400, 20_000_000 // len(top)))
     draws = [shares @ values for values in fit.true_draws(picked, chosen, rng)]
     yield model_rows(["top_tenth"], np.array(draws))
+
+
+BY_BUILDER = {"gamma_poisson": estimator_tables, "beta_binomial": estimator_tables}

@@ -16,9 +16,8 @@ from kelley.graph.kernel_ops import log_likelihood
 from kelley.graph.observed import Arrays, Likelihood, Tensors
 from kelley.graph.precomputed import precompute
 from kelley.graph.quadrature import integrate
-from kelley.graph.rows import Rows
+from kelley.graph.rows import Rows, masked
 from kelley.kernels import counts as kernels
-from kelley.latent.normal import masked
 from kelley.rates.sufficient_statistics import first_of, stable_units, tally
 
 COVARIATES = ("design", "period_code", "treated")

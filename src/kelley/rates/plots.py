@@ -1,60 +1,19 @@
-"""Rankings, and what became of the units that were picked."""
+"""Rates against chance, and what became of the units that were picked."""
 
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from arviz_plots import PlotCollection
 from scipy import special, stats
 
-from kelley.classical import arguments as check
 from kelley.classical.estimates import interval_probability
 from kelley.rates.reader import CountFit
-from kelley.results import ranking
 from kelley.results.plots.canvas import MODEL, MUTED, OBSERVED, legend, literal, panels
 from kelley.results.reader import read_fit
 from kelley.results.summaries import interval
-from kelley.results.true_values import true_values
 
-_MOST_ROWS, _MOST_POINTS = 100, 20_000
-
-
-def rank(idata: xr.DataTree, *, show: int = 20, **options: Any) -> PlotCollection:
-    """The `show` likeliest members of the set. Other options are those of `kelley.rank`."""
-    show = _row_count(show)
-    table = ranking.rank(idata, **options)
-    side = "top" if options.get("bottom") is None else "bottom"
-    size = round(table["probability"].sum())
-    table = table.sort_values(["probability", "expected_rank"], ascending=[False, True]).head(show)
-    collection, panel = _rows(table.index)
-    bars = panel.barh(range(len(table)), table["probability"], color=MODEL, height=0.6)
-    panel.bar_label(bars, fmt="%.2f", padding=2)
-    panel.set(xlim=(0, 1.1), xlabel=f"Probability of truly being in the {side} {size:,}")
-    return collection
-
-
-def shrinkage(idata: xr.DataTree, *, show: int = 20, **options: Any) -> PlotCollection:
-    """Observed beside true values, with the options of `kelley.true_values`.
-
-    With more units than `show`, those drawn are evenly spaced in order of observed value.
-    """
-    show, table = _row_count(show), true_values(idata, **options)
-    if isinstance(table.columns, pd.MultiIndex):
-        raise ValueError("The fit has several latents. Pick one with `name`.")
-    average = table["mean"].mean()
-    table = table.dropna(subset="observed").sort_values("observed", ascending=False, kind="stable")
-    table = table.iloc[np.linspace(0, len(table) - 1, min(show, len(table))).round().astype(int)]
-    collection, panel = _rows(table.index)
-    heights = np.arange(len(table))
-    panel.hlines(heights, table["observed"], table["mean"], MUTED, ":", linewidth=1)
-    panel.hlines(heights, table["lower"], table["upper"], MODEL, linewidth=2)
-    panel.plot(table["observed"], heights, "x", color=OBSERVED, label="observed")
-    panel.plot(table["mean"], heights, "o", color=MODEL, label="true: mean and interval")
-    panel.axvline(average, color=MUTED, linewidth=0.8, linestyle="--", label="average")
-    panel.set_xlabel("Value")
-    legend(collection)
-    return collection
+_MOST_POINTS = 20_000
 
 
 def funnel(idata: xr.DataTree) -> PlotCollection:
@@ -144,23 +103,6 @@ def _count_fit(idata: xr.DataTree, figure: str) -> CountFit:
     if not isinstance(fit, CountFit):
         fit.refuse(figure)
     return fit
-
-
-def _row_count(show: int) -> int:
-    if check.size("show", show) > _MOST_ROWS:
-        raise ValueError(f"`show` is {show}, but at most {_MOST_ROWS} rows can be read.")
-    return int(show)
-
-
-def _rows(units: pd.Index) -> tuple[PlotCollection, Any]:
-    labels = [literal(unit, lines=2) for unit in units]
-    height = 0.42 if any("\n" in label for label in labels) else 0.25
-    margin = 0.08 * max(len(line) for label in labels for line in [*label.splitlines(), ""])
-    collection, [panel] = panels(size=(5.6, 1.3 + height * len(labels)), margin=margin)
-    panel.set_yticks(range(len(labels)), labels)
-    panel.set_ylim(len(labels) - 0.5, -0.5)
-    panel.set_ylabel("" if units.name is None else literal(units.name, lines=1))
-    return collection, panel
 
 
 def _smooth_quantile(counts: Any, probability: float) -> np.ndarray:

@@ -61,6 +61,10 @@ class Population(ABC):
     def logp(self, parameters: Parameters) -> np.ndarray:
         """Each unit's log-likelihood, with its latent integrated out."""
 
+    def expected_rows(self, latents: np.ndarray, parameters: Parameters) -> np.ndarray:
+        """Each row's expected count, given the units' latents."""
+        return self.panel.size * latents[self.panel.unit_code]
+
     @abstractmethod
     def draw_rows(
         self, latents: np.ndarray, parameters: Parameters, rng: np.random.Generator
@@ -108,11 +112,14 @@ class Rates(Population):
         spread = (shape + self.events) * np.log1p(expected.sum(axis=0) / shape)
         return result + self._event_tallies.rising(shape) - spread
 
+    def expected_rows(self, latents: np.ndarray, parameters: Parameters) -> np.ndarray:
+        rates = np.exp(log_rate(self.patterns, parameters, np))[self._pattern_of_row]
+        return self.panel.size * rates * latents[self.panel.unit_code]
+
     def draw_rows(
         self, latents: np.ndarray, parameters: Parameters, rng: np.random.Generator
     ) -> np.ndarray:
-        rates = np.exp(log_rate(self.patterns, parameters, np))[self._pattern_of_row]
-        return draw_counts(rng, self.panel.size * rates * latents[self.panel.unit_code], parameters)
+        return draw_counts(rng, self.expected_rows(latents, parameters), parameters)
 
     @staticmethod
     def quantile(mean: np.ndarray, variance: np.ndarray, probability: float) -> np.ndarray:

@@ -12,10 +12,9 @@ import xarray as xr
 from arviz_base import rcParams
 
 from kelley.classical.estimates import interval_probability
-from kelley.data import formulas, frames
+from kelley.data import frames
 from kelley.data.labels import decode_index, decode_label
 from kelley.data.limits import refuse_many_draws
-from kelley.rates.estimators import estimator_tables
 from kelley.rates.panels import STORED, Panel, read_panel
 from kelley.rates.posterior import Population, Proportions, Rates
 from kelley.results.batches import batches, in_threads
@@ -45,9 +44,6 @@ class CountFit(Fit):
     def population(self) -> Population:
         return self._population(self.panel)
 
-    def estimator_tables(self, rng: np.random.Generator) -> Iterator[pd.DataFrame]:
-        return estimator_tables(self, rng)
-
     def true_means(self, name: str | None) -> pd.DataFrame:
         # Intervals from moments need no draws, and are not kept.
         return self.true_values(name, None, from_moments=True)[["observed", "mean"]]
@@ -59,8 +55,7 @@ class CountFit(Fit):
         if new_data is None:
             labels, population = self.unit_labels, self.population
         else:
-            frame = frames.read_frame(new_data)
-            panel, labels, periods = self._read(frame, self.columns)
+            panel, labels, periods = self._read(*self.new_rows(new_data), self.columns)
             if len(periods):
                 panel = replace(panel, period_code=self._known_periods(panel, periods))
             population = self._population(panel)
@@ -107,13 +102,13 @@ class CountFit(Fit):
         )
         return self.by_draw(result, ("unit",), unit=np.arange(result.shape[1]))
 
-    def predict(self, new_data: Any, rng: np.random.Generator) -> xr.DataArray:
-        frame, columns = frames.read_frame(new_data), dict(self.columns)
+    def predict(self, new_data: Any, rng: np.random.Generator, is_mean: bool) -> xr.DataArray:
+        (frame, designs), columns = self.new_rows(new_data), dict(self.columns)
         refuse_many_draws(self.size, len(frame), THIN)
         has_counts = set(self.record["outcome_columns"]) <= set(map(str, frame.columns))
         if columns["unit"] is not None or not has_counts:
             columns["outcome"] = None
-        panel, labels, periods = self._read(frame, columns)
+        panel, labels, periods = self._read(frame, designs, columns)
         new = self._population(panel)
         # A unit that was fitted brings its history. Any other has only its new rows.
         places = np.full(len(labels), -1)
@@ -128,7 +123,11 @@ class CountFit(Fit):
             latents = new.sampler(future)(rng)
             if known is not None:
                 latents[places >= 0] = known.sampler(fitted)(rng)
-            result[at] = new.draw_rows(latents, future, rng)
+            result[at] = (
+                new.expected_rows(latents, future)
+                if is_mean
+                else new.draw_rows(latents, future, rng)
+            )
         return self.by_draw(result, ("row",)).rename(self.columns["outcome"])
 
     def _each(self, units: Population, chosen: np.ndarray, work: Callable) -> Iterator[Any]:
@@ -144,9 +143,10 @@ class CountFit(Fit):
     def _population(self, panel: Panel) -> Population:
         return Rates(panel) if self.builder == "gamma_poisson" else Proportions(panel)
 
-    def _read(self, frame: pd.DataFrame, columns: dict) -> tuple[Panel, pd.Index, pd.Index]:
-        design = formulas.rebuild_design(self.record["recipe"], frame, context=self.context)
-        return read_panel(frame, design, columns, context=self.context)
+    def _read(
+        self, frame: pd.DataFrame, designs: dict, columns: dict
+    ) -> tuple[Panel, pd.Index, pd.Index]:
+        return read_panel(frame, designs["design"], columns, context=self.context)
 
     def _period_places(self, periods: pd.Index) -> np.ndarray:
         return _match(decode_index(self.record["periods"]), periods, self.columns["period"])
@@ -208,4 +208,4 @@ def _match(fitted: pd.Index, labels: pd.Index, column: Any) -> np.ndarray:
     return places
 
 
-READERS = {"gamma_poisson": CountFit, "beta_binomial": CountFit}
+BY_BUILDER = {"gamma_poisson": CountFit, "beta_binomial": CountFit}

@@ -1,6 +1,8 @@
-"""Regression coefficients whose default prior is right in any units."""
+"""A linear predictor: a formula's right side, with coefficients whose prior suits any units."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -8,81 +10,133 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 from scipy import linalg
 
+from kelley.data.formulas import Design
+from kelley.graph.coordinates import transformed
 from kelley.graph.precomputed import shared
-from kelley.regression.priors import Priors, dimension, plain_name
-
-PRIOR_WIDTH = 2.5
+from kelley.regression.priors import PRIOR_WIDTH, Priors, dimension, plain_name
 
 
-def coefficients(
-    priors: Priors,
-    terms: Sequence[str],
-    matrices: Iterable[np.ndarray],
-    *,
-    centre: float,
-    scale: float,
-    mean_zero: bool = False,
-    key: str = "coef",
-    latent: str | None = None,
+class Scale(NamedTuple):
+    """Where a predictor roughly lies, and its unit."""
+
+    centre: Any
+    unit: float
+    is_centred: bool = False
+    """Whether it must average zero, wherever the terms with default priors can make it so."""
+    latent: str | None = None
+    """Which of several responses it predicts."""
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """A design, with the names of its coefficients, its stored matrix and its dim of terms."""
+
+    design: Design
+    key: str = "coef"
+    data: str = "design"
+    dim: str = "term"
+
+    def store(self) -> TensorVariable:
+        pm.modelcontext(None).add_coord(self.dim, self.design.terms)
+        return pm.Data(self.data, self.design.matrix, dims=("row", self.dim))
+
+    def prior_keys(self, priors: Priors, latent: str | None = None) -> list[str | None]:
+        """For each term, the most specific key that the user set, or None for the default."""
+        chosen, prefixes = [], [f"{latent}, "] * (latent is not None) + [""]
+        for labels in zip(self.design.terms, self.design.formula_terms, strict=True):
+            keys = [f"{self.key}[{prefix}{label}]" for label in labels for prefix in prefixes]
+            keys += [self.key] * (priors.has(self.key) and labels[0] != "Intercept")
+            chosen.append(next(iter([key for key in keys if priors.has(key)]), None))
+        return chosen
+
+    def add_coefficients(
+        self,
+        priors: Priors,
+        *scales: Scale,
+        matrices: Iterable[np.ndarray] | None = None,
+        kept: Sequence[int] | None = None,
+    ) -> TensorVariable:
+        """Add one coefficient for each term, in the data's units; by latent, if `scales` name them.
+
+        The default prior is on the predictor itself: about its centre, each orthonormal direction
+        of the design (or of the `matrices`, stacked) is Normal(0, `PRIOR_WIDTH` units). Terms with
+        a user's prior keep their own coefficients, and the rest are orthogonalised around them.
+        Terms that are not `kept` get 0.
+        """
+        terms = self.design.terms
+        if not terms:
+            raise ValueError("The formula's right side has no terms. Write `~ 1` for an intercept.")
+        pm.modelcontext(None).add_coord(self.dim, terms)
+        priors.variables[self.key] = self.key
+        root = _cross_product_root([self.design.matrix] if matrices is None else matrices)
+        kept = range(len(terms)) if kept is None else kept
+        offsets, maps, inverses = zip(
+            *(self._affine(priors, x, root, kept) for x in scales), strict=True
+        )
+        is_stacked = scales[0].latent is not None
+        offset = pt.stack(offsets) if is_stacked else offsets[0]
+        dims = ("latent", self.dim) if is_stacked else (self.dim,)
+        to_terms, to_standard = linalg.block_diag(*maps), linalg.block_diag(*inverses)
+        if not to_terms.size:
+            return pm.Deterministic(self.key, offset, dims=dims)
+        return linear_normal(self.key, PRIOR_WIDTH, offset, to_terms, to_standard, dims)
+
+    def _affine(
+        self, priors: Priors, scale: Scale, root: np.ndarray, kept: Sequence[int]
+    ) -> tuple[TensorVariable, np.ndarray, np.ndarray]:
+        """The coefficients as `offset + matrix @ standard`, and the matrix's left inverse."""
+        terms, keys = self.design.terms, self.prior_keys(priors, scale.latent)
+        free = [at for at in kept if keys[at] is None]
+        basis, triangle = np.linalg.qr(root[:, free])
+        to_terms, to_basis = np.zeros((len(terms), len(free))), np.zeros((len(free), len(terms)))
+        to_terms[free] = linalg.solve_triangular(triangle, np.eye(len(free)))
+        to_basis[:, free] = triangle
+        constant, directions, centre = basis.T @ root[:, -1], np.eye(len(free)), scale.centre
+        if scale.is_centred and constant @ constant > 1 - 1e-8:
+            centre, directions = 0.0, linalg.null_space(constant[None])
+        if isinstance(centre, TensorVariable):
+            offset = shared(to_terms @ constant) * centre
+        else:
+            offset = shared(to_terms @ constant * centre)
+        for key in dict.fromkeys(keys[at] for at in kept if keys[at] is not None):
+            own = [at for at in kept if keys[at] == key]
+            around = np.eye(len(terms))[:, own] - to_terms @ basis.T @ root[:, own]
+            offset += shared(around) @ self._given(priors, str(key), own, scale.latent)
+        return offset, scale.unit * to_terms @ directions, directions.T @ to_basis / scale.unit
+
+    def _given(
+        self, priors: Priors, key: str, own: list[int], latent: str | None
+    ) -> TensorVariable:
+        """The coefficients that a user's prior sets: one term's, a factor's, or all the slopes."""
+        labels = [self.design.terms[at] for at in own]
+        name = self.key if latent is None else f"{latent}_{self.key}"
+        if key.endswith(f"{labels[0]}]") and len(own) == 1:
+            return priors.make(key, plain_name(f"{name}[{labels[0]}]"), None)[None]
+        part = "slopes" if key == self.key else self.design.formula_terms[own[0]]
+        name = plain_name(f"{name}[{part}]")
+        return priors.make(key, name, (dimension("slope_term", labels, name),))
+
+
+def linear_normal(
+    name: str, sd: float, offset: Any, matrix: np.ndarray, inverse: np.ndarray, dims: Any
 ) -> TensorVariable:
-    """One coefficient for each term, in the data's units.
+    """Add `offset + matrix @ z`, for independent normal `z`."""
 
-    The default prior is on the linear predictor: about `centre`, each orthonormal direction of
-    the design (the `matrices`, stacked) is Normal(0, `PRIOR_WIDTH * scale`). Terms with a user's
-    prior keep their own coefficients, and the rest are orthogonalised around them. With
-    `mean_zero`, the predictor averages zero wherever the default terms can make it so.
+    def value_of(z: Any, offset: Any, matrix: Any, _: Any) -> Any:
+        return offset + (matrix @ z if offset.ndim == 1 else (matrix @ z).reshape(offset.shape))
 
-    `latent` adds the keys `key[latent, term]`, for a key that several latents share.
-    """
-    name = key if latent is None else f"{latent}_{key}"
-    own: dict[int, TensorVariable] = {}
-    for at, term in enumerate(terms):
-        elements = [f"{key}[{latent}, {term}]"] * (latent is not None) + [f"{key}[{term}]"]
-        for element in [element for element in elements if priors.has(element)][:1]:
-            own[at] = priors.make(element, plain_name(f"{name}[{term}]"), None)[None]
-    others = [at for at, term in enumerate(terms) if at not in own and term != "Intercept"]
-    given, positions = list(own.values()), list(own)
-    if priors.has(key) and others:
-        dim = dimension("slope_term", [terms[at] for at in others], name)
-        given.append(priors.make(key, f"{name}_slopes", (dim,)))
-        positions += others
+    def base_of(value: Any, offset: Any, _: Any, inverse: Any) -> Any:
+        return inverse @ (value - offset).ravel()
 
-    free = [at for at in range(len(terms)) if at not in positions]
-    root = _cross_product_root(matrices)
-    basis, triangle = np.linalg.qr(root[:, free])
-    to_coefficients = np.zeros((len(terms), len(free)))
-    if free:
-        to_coefficients[free] = linalg.solve_triangular(triangle, np.eye(len(free)))
-    constant, directions = basis.T @ root[:, -1], np.eye(len(free))
-    if mean_zero and constant @ constant > 1 - 1e-8:
-        centre, directions = 0.0, linalg.null_space(constant[None])
-
-    result = shared(to_coefficients @ constant * centre)
-    if count := directions.shape[1]:
-        standard = pm.Normal(f"{name}_z", 0.0, PRIOR_WIDTH, shape=shared(count))
-        result += shared(scale * to_coefficients @ directions) @ standard
-    if given:
-        around = np.eye(len(terms))[:, positions] - to_coefficients @ basis.T @ root[:, positions]
-        result += shared(around) @ pt.concatenate(given)
-    return result
+    base = pm.Normal.dist(0.0, sd, shape=shared(len(inverse)))
+    return transformed(
+        name, base, value_of, base_of, offset, shared(matrix), shared(inverse), dims=dims
+    )
 
 
-def add_coef(
-    priors: Priors,
-    terms: Sequence[str],
-    matrices: Iterable[np.ndarray],
-    *,
-    centre: float,
-    scale: float,
-    mean_zero: bool = False,
-) -> TensorVariable:
-    """Add `coef`, the coefficients of the formula that the user wrote, to the model."""
-    if not terms:
-        raise ValueError("The formula's right side has no terms. Write `~ 1` for an intercept.")
-    pm.modelcontext(None).add_coord("term", terms)
-    value = coefficients(priors, terms, matrices, centre=centre, scale=scale, mean_zero=mean_zero)
-    priors.variables["coef"] = "coef"
-    return pm.Deterministic("coef", value, dims="term")
+def recipes(*predictors: Predictor) -> dict[str, Any]:
+    """For the record: what makes each stored matrix again from new rows."""
+    return {"recipes": {predictor.data: predictor.design.recipe for predictor in predictors}}
 
 
 def _cross_product_root(matrices: Iterable[np.ndarray]) -> np.ndarray:

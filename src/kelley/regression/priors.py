@@ -4,7 +4,8 @@ import copy
 import difflib
 import inspect
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,12 @@ from kelley.classical.estimates import interval_probability
 from kelley.data.frames import listing
 from kelley.graph.precomputed import INTERPRETED, shared
 from kelley.graph.record import model_record
-from kelley.latent.measures.measure import Prior
-from kelley.latent.measures.score import is_prior
 
+type Prior = Callable[..., TensorVariable]
+PRIOR_WIDTH = 2.5
 POSITIVE = (0.0, np.inf)
+ABOVE_ZERO = (np.finfo(float).tiny, np.inf)
+"""For a variable that has no log-density at zero."""
 _ANY = (-np.inf, np.inf)
 
 
@@ -33,6 +36,7 @@ class Priors:
             raise TypeError(f"`priors` must be a dict by name, not {type(given).__name__}.")
         self._given, self._prefix = dict(given or {}), ""
         self._offered: dict[str, None] = {}
+        self._used: set[str] = set()
         self.variables: dict[str, str] = {}
         """For each variable that takes a prior, its key."""
 
@@ -48,6 +52,7 @@ class Priors:
         return key in self._given
 
     def given(self, key: str) -> Any:
+        self._used.add(key)
         return self._given[key]
 
     def variable(
@@ -60,7 +65,12 @@ class Priors:
         bounds: tuple[float, float] = _ANY,
         ordered: np.ndarray | None = None,
     ) -> TensorVariable:
-        """A model variable named `key`: see `PriorSource`."""
+        """A model variable named `key`, from the user's `priors=` or else `default(name, dims=)`.
+
+        With `labels` it is a vector, and `key[label]` sets the prior of one element. Fixed
+        numbers must lie within `bounds`. Neighbours with the same `ordered` code, unless it is -1,
+        are sorted if they come from a user's prior.
+        """
         name = self._prefix + key
         dims = None if labels is None else (dimension(self._prefix + dim, labels, name),)
         own = {at: f"{key}[{label}]" for at, label in enumerate(labels or ())}
@@ -77,11 +87,16 @@ class Priors:
             return pm.modelcontext(None)[name]
         return pm.Deterministic(name, value, dims=dims)
 
+    def sd(self, key: str, unit: float) -> TensorVariable:
+        """A standard deviation of something that spreads by about `unit`."""
+        default = partial(pm.HalfNormal, sigma=shared(PRIOR_WIDTH * unit))
+        return self.variable(key, default, bounds=POSITIVE)
+
     def make(
         self, key: str, name: str, dims: tuple[str] | None, bounds: tuple[float, float] = _ANY
     ) -> TensorVariable:
         """The user's prior or number for `key`."""
-        return from_prior(self._given[key], f"`priors[{key!r}]`", name, dims, bounds)
+        return from_prior(self.given(key), f"`priors[{key!r}]`", name, dims, bounds)
 
     def refuse_unknown(self) -> None:
         """Call once every parameter is made."""
@@ -95,6 +110,15 @@ class Priors:
                 f"`priors` has the unknown key {key!r}.{hint} The valid keys are "
                 f"{listing(whole, len(whole))}{elements}."
             )
+        for key in self._given.keys() - self._used:
+            raise ValueError(
+                f"`priors[{key!r}]` would have no effect: the model has no such terms, or each has "
+                "a prior of its own. Remove it. An intercept's key ends in `[Intercept]`."
+            )
+
+
+def is_prior(value: Any) -> bool:
+    return callable(value) or hasattr(value, "to_pymc")
 
 
 def from_prior(

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from kelley.results.reader import read_fit
+from kelley.results.reader import family_part, read_fit
 
 
 def compare_estimators(
@@ -25,5 +25,6 @@ def compare_estimators(
         have the estimator `"model"`, with the posterior mean and SD. For `range_restriction`,
         whose correlations have skewed posteriors, the estimate is the median.
     """
-    tables = read_fit(idata, latent=latent).estimator_tables(np.random.default_rng(seed))
+    fit = read_fit(idata, latent=latent)
+    tables = family_part(fit.builder, "estimators")(fit, np.random.default_rng(seed))
     return pd.concat(tables, ignore_index=True)

@@ -11,11 +11,14 @@ import pandas as pd
 import xarray as xr
 
 from kelley.classical.estimates import SurveyLike
+from kelley.data import formulas, frames
 from kelley.data.labels import decode_index
+from kelley.data.limits import refuse_many_draws
 from kelley.data.survey_variance import stored_design
 from kelley.graph.observed import OBSERVED
-from kelley.graph.record import RECORD, decode_record
+from kelley.graph.record import RECORD, UNIT_OF_ROW, decode_record
 from kelley.results.batches import as_batch, batches, in_threads
+from kelley.results.summaries import THIN
 
 
 def read_fit(idata: Any, **passed_again: Any) -> Fit:
@@ -29,18 +32,18 @@ def read_fit(idata: Any, **passed_again: Any) -> Fit:
     if missing := {"posterior", "observed_data"} - idata.children.keys():
         raise ValueError(f"The fit has no {min(missing)!r} group. Sample the model with `kl.fit`.")
     record = decode_record(idata["constant_data"][RECORD].to_numpy())
-    return _reader(record.get("builder"))(idata, record, **passed_again)
+    return family_part(record.get("builder"), "reader")(idata, record, **passed_again)
 
 
-def _reader(builder: Any) -> type[Fit]:
-    """From the `READERS` in the `reader` module of the folder that defines the builder."""
+def family_part(builder: Any, part: str) -> Any:
+    """A builder's entry in `BY_BUILDER`, in the module `part` of the folder that defines it."""
     package = importlib.import_module("kelley")
     function = getattr(package, builder) if builder in package.__all__ else None
-    module = ".".join([*getattr(function, "__module__", "kelley").split(".")[:2], "reader"])
+    module = ".".join([*getattr(function, "__module__", "kelley").split(".")[:2], part])
     found = importlib.util.find_spec(module) and importlib.import_module(module)
-    if builder not in (readers := getattr(found, "READERS", {})):
+    if builder not in (entries := getattr(found, "BY_BUILDER", {})):
         raise ValueError(f"This kelley has no builder {builder!r}. Upgrade it.")
-    return readers[builder]
+    return entries[builder]
 
 
 class Fit:
@@ -53,14 +56,24 @@ class Fit:
         *,
         latent: Mapping[str, Any] | None = None,
         context: Mapping[str, Any] | None = None,
+        trust: Any = (),
     ) -> None:
         self.idata, self.record, self.measures, self.context = idata, record, latent or {}, context
         self.builder: str = record["builder"]
+        self._trust = trust
         self.posterior = idata["posterior"].to_dataset()
         if not {"chain", "draw"} <= self.posterior.sizes.keys():
             raise ValueError("The posterior has lost its `chain` or `draw` dimension. Keep both.")
         self.size = self.posterior.sizes["chain"] * self.posterior.sizes["draw"]
         self._draws: dict[str, np.ndarray] = {}
+        if unknown := self.measures.keys() - set(self.latent_names):
+            raise ValueError(
+                f"The fit has no latent {frames.listing(unknown)}. Drop it from `latent`."
+            )
+
+    @property
+    def latent_names(self) -> list[str]:
+        return []
 
     @cached_property
     def index(self) -> pd.Index:
@@ -70,6 +83,17 @@ class Fit:
     @cached_property
     def observed(self) -> np.ndarray:
         return self.idata["observed_data"][OBSERVED].to_numpy()
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        """`observed` by row of the frame, including rows with nothing observed."""
+        units = self.data(UNIT_OF_ROW)
+        return np.where((units >= 0)[:, None], self.observed[units], np.nan)
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """By row of the frame."""
+        return np.ones(len(self.index)) if self.survey is None else self.survey.weights
 
     @cached_property
     def survey(self) -> SurveyLike | None:
@@ -97,6 +121,20 @@ class Fit:
                 raise ValueError(f"The posterior lacks {name!r}. Sample without `var_names=`.")
         return self._draws[name]
 
+    def new_rows(
+        self, new_data: Any, keep_empty: bool = False
+    ) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
+        """The frame, in which the fit's trusted columns stay trusted, and each of its designs."""
+        frame = frames.read_frame(new_data, keep_empty=True, trust=self._trust)
+        trusted = [name for name in self.record["trust"] if frames.column_key(frame, name) in frame]
+        frame = frames.read_frame(
+            frame, keep_empty=keep_empty, trust=trusted + frames.trusted(frame)
+        )
+        recipes = self.record["recipes"].items()
+        return frame, {
+            name: formulas.rebuild_design(x, frame, context=self.context) for name, x in recipes
+        }
+
     def parameters(self, at: int | np.ndarray) -> dict[str, np.ndarray]:
         """One draw, or a batch of draws, of what the likelihood reads besides per-person values."""
         names = [x for x in self.record["parameters"] if x not in self.record["per_person"]]
@@ -110,6 +148,7 @@ class Fit:
         rng: np.random.Generator | None = None,
     ) -> np.ndarray:
         """Stack `work(at)` over batches of draws; or `work(at, rng)`, each with its own stream."""
+        refuse_many_draws(self.size, math.prod(shape), THIN)
         result = np.empty((self.size, *shape))
         runs = batches(np.arange(self.size), math.prod(shape))
         seeds = (
@@ -127,9 +166,26 @@ class Fit:
         count = min(count, self.size)
         return np.arange(count) * self.size // count
 
-    def estimator_tables(self, rng: np.random.Generator) -> Iterator[pd.DataFrame]:
-        """The rows of `compare_estimators`, ending with the model's."""
-        self.refuse("compare_estimators")
+    def by_person(
+        self, score: Callable[[np.ndarray], np.ndarray], rows: np.ndarray
+    ) -> xr.DataArray:
+        """Pointwise log-likelihoods of some rows, from `score` of a batch of draws."""
+        result = self.for_every_draw(score, rows.shape)
+        return self.by_draw(result, ("person",), person=self.data(UNIT_OF_ROW)[rows])
+
+    def groups(self, by: Any, size: int) -> tuple[np.ndarray, pd.Index]:
+        """The group of each of `size` true values, and the groups' labels."""
+        if by is not None:
+            self.refuse("by=")
+        return np.zeros(size, int), pd.Index(["all"], name="group")
+
+    def default_grouping(self, most: int) -> Any:
+        """A covariate that forms at most so many groups, if there is one."""
+        return None
+
+    def true_value_name(self, name: str | None) -> str | None:
+        """The latent that `name` means, if the model names them."""
+        return name
 
     def true_values(self, name: str | None, new_data: Any) -> pd.DataFrame:
         self.refuse("true_values")
@@ -149,7 +205,7 @@ class Fit:
     def log_likelihood(self, of: str) -> xr.DataArray:
         self.refuse("log_likelihood")
 
-    def predict(self, new_data: Any, rng: np.random.Generator) -> xr.DataArray:
+    def predict(self, new_data: Any, rng: np.random.Generator, is_mean: bool) -> xr.DataArray:
         self.refuse("predict")
 
     def by_draw(self, values: np.ndarray, dims: tuple[str, ...], **coords: Any) -> xr.DataArray:

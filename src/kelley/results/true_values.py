@@ -1,7 +1,7 @@
 """Each person's or unit's true value."""
 
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ def true_values(
     *,
     name: str | None = None,
     new_data: Any = None,
+    trust: Sequence[Any] = (),
     latent: Mapping[str, Any] | None = None,
     context: Mapping[str, Any] | None = None,
 ) -> pd.DataFrame:
@@ -30,6 +31,8 @@ def true_values(
         Which latent. With several and no name, the columns have the latent as a first level.
     new_data
         Other rows to score with the fitted model, in place of its own.
+    trust
+        Columns of `new_data` whose far-off values are real, besides those that the fit trusted.
     latent, context
         A user's own measures and formula functions, passed again.
 
@@ -39,7 +42,9 @@ def true_values(
         Indexed like the input, or by unit: `observed` (for items, the ML score), `mean`, `sd`,
         `lower`, `upper`, and `weight`, the share that rests on the unit's own data.
     """
-    return read_fit(idata, latent=latent, context=context).true_values(name, new_data)
+    if new_data is None and len(trust):
+        raise ValueError("`trust` describes `new_data`. Pass that, or drop it.")
+    return read_fit(idata, latent=latent, context=context, trust=trust).true_values(name, new_data)
 
 
 def plausible_values(

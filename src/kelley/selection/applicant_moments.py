@@ -8,6 +8,7 @@ order that is the Bayesian bootstrap, at a cost that does not grow with the rows
 Triangular matrices over (1, predictors) are packed by row, without their constant first entry.
 """
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,11 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from kelley.graph.coordinates import sampled_coordinates, transformed
 from kelley.graph.precomputed import precompute, shared
 from kelley.selection.applicants import invert, moment_root
 
+LAYOUT = ("places", "first", "second")
 _CHUNK_CELLS = 2**21
 _MOST_EXTREME, _MOST_TYPICAL = 400, 1200
 
@@ -27,14 +30,39 @@ def pairs(order: int) -> tuple[np.ndarray, np.ndarray]:
     return first[1:], second[1:]
 
 
-def unpack(packed: Any, order: int, corner: float, xp: Any) -> Any:
-    """The triangular matrix again. In NumPy, leading axes are kept."""
+def places(order: int) -> np.ndarray:
+    """Where each entry of the matrix is found in `[0, corner, *packed]`."""
     index = np.zeros((order, order), np.int64)
     index[0, 0], index[pairs(order)] = 1, 2 + np.arange(order * (order + 1) // 2 - 1)
-    if xp is pt:
-        return pt.concatenate([np.array([0.0, corner]), packed])[shared(index)]
-    lead = np.broadcast_to([0.0, corner], (*packed.shape[:-1], 2))
-    return np.concatenate([lead, packed], axis=-1)[..., index]
+    return index
+
+
+def unpack(packed: Any, index: Any, corner: float, xp: Any) -> Any:
+    """The triangular matrix again, given its `places`. In NumPy, leading axes are kept."""
+    lead = np.broadcast_to([0.0, corner], (*(packed.shape[:-1] if xp is np else ()), 2))
+    return xp.concatenate([lead, packed], axis=-1)[..., index]
+
+
+def errors_of(moments: Any, inverse: Any, index: Any, first: Any, second: Any, xp: Any) -> Any:
+    """How far the whitened `moments` lie from the sample's, whose root has this `inverse`."""
+    change = (unpack(moments, index, 1.0, xp) @ inverse)[..., first, second]
+    is_sd = first >= second
+    return xp.where(is_sd, 2 * xp.log(xp.where(is_sd, change, 1.0)), change)
+
+
+def shift_and_tilt(parameters: Mapping[str, Any], xp: Any) -> tuple[Any, Any]:
+    """From the `moments`, and the `whitener`, `to_tilt` and `LAYOUT` of the sample."""
+    moments, to_tilt = parameters["moments"], parameters["to_tilt"]
+    layout = [parameters[name] for name in LAYOUT]
+    if xp is pt and (z := sampled_coordinates(moments)) is not None:
+        shift = z / parameters["size"]
+    else:
+        shift = errors_of(moments, parameters["whitener"], *layout, xp) @ to_tilt
+    return shift, unpack(shift @ to_tilt, layout[0], 0.0, xp)
+
+
+def layout_of(order: int) -> dict[str, np.ndarray]:
+    return dict(zip(LAYOUT, (places(order), *pairs(order)), strict=True))
 
 
 def geometry(matrix: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
@@ -54,7 +82,7 @@ def geometry(matrix: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
     return [root, inverse, (vectors * lengths) @ vectors.T, (vectors / lengths) @ vectors.T]
 
 
-def log_tilt(whitened: Any, tilt: Any, shift: Any, xp: Any) -> Any:
+def log_tilt(whitened: Any, shift: Any, tilt: Any, xp: Any) -> Any:
     """Each row's log-likelihood, relative to the sample's own. Leading axes are kept."""
     quadratic = ((tilt @ whitened.T) * whitened.T).sum(axis=-2)
     trace = xp.diagonal(tilt, 0, tilt.ndim - 2, tilt.ndim - 1).sum(axis=-1)
@@ -73,32 +101,49 @@ def total_log_tilt(
 def moments_from_rows(matrix: np.ndarray, weights: TensorVariable) -> dict[str, TensorVariable]:
     """Add `applicant_moments`, and give what their likelihood needs."""
     root, inverse, spread, to_tilt = precompute(lambda weights: geometry(matrix, weights), weights)
-    order, size = matrix.shape[1], shared(len(matrix) ** 0.5)
+    size, layout = shared(len(matrix) ** 0.5), _shared_layout(matrix.shape[1])
     # The prior is worth one applicant.
-    shift = pm.Normal("applicants_z", 0.0, size, shape=shared(len(pairs(order)[0]))) / size
+    base = pm.Normal.dist(0.0, size, shape=shared(len(pairs(matrix.shape[1])[0])))
+    moments = _add_moments(base, spread / size, to_tilt * size, root, inverse, layout)
+    return {"moments": moments, "size": size, "to_tilt": to_tilt, "whitener": inverse, **layout}
+
+
+def moments_from_summary(root: np.ndarray, count: float) -> dict[str, TensorVariable]:
+    """Add `applicant_moments`. A summary has no fourth moments, so they are taken as normal."""
+    (first, second), layout = pairs(len(root)), _shared_layout(len(root))
+    sds = np.sqrt((1 + (first == second)) / count)
+    arrays = map(shared, (np.diag(sds), np.diag(1 / sds), root, invert(root)))
     return {
-        # As an input of the observed variable, it takes its survey variance from the likelihood.
-        "moments": _add_moments(root, spread @ shift, order),
-        "shift": shift,
-        "tilt": unpack(to_tilt @ shift, order, 0.0, pt),
-        "to_tilt": to_tilt,
-        "whitener": inverse,
+        "moments": _add_moments(pm.Normal.dist(shape=shared(len(sds))), *arrays, layout),
+        **layout,
     }
 
 
-def moments_from_summary(root: np.ndarray, count: float) -> TensorVariable:
-    """Add `applicant_moments`. A summary has no fourth moments, so they are taken as normal."""
-    first, second = pairs(len(root))
-    standard = pm.Normal("applicants_z", shape=shared(len(first)))
-    errors = standard * shared(np.sqrt((1 + (first == second)) / count))
-    return _add_moments(shared(root), errors, len(root))
+def _shared_layout(order: int) -> dict[str, TensorVariable]:
+    return {name: shared(array) for name, array in layout_of(order).items()}
 
 
-def _add_moments(root: TensorVariable, errors: TensorVariable, order: int) -> TensorVariable:
-    first, second = pairs(order)
-    change = pt.where(shared(first == second), pt.exp(errors / 2), errors)
-    moved = unpack(change, order, 1.0, pt) @ root
-    return pm.Deterministic("applicant_moments", moved[shared(first), shared(second)])
+def _add_moments(base: TensorVariable, *arrays: Any) -> TensorVariable:
+    """`arrays`: the maps from `base` to the errors and back, the root, its inverse, the layout."""
+
+    def value_of(z: Any, to_errors: Any, _: Any, root: Any, __: Any, *layout: Any) -> Any:
+        errors, (index, first, second) = to_errors @ z, layout
+        change = pt.where(first >= second, pt.exp(errors / 2), errors)
+        return (unpack(change, index, 1.0, pt) @ root)[first, second]
+
+    def base_of(moments: Any, _: Any, to_base: Any, __: Any, inverse: Any, *layout: Any) -> Any:
+        return to_base @ errors_of(moments, inverse, *layout, pt)
+
+    inputs = *arrays[:-1], *arrays[-1].values()
+    return transformed("applicant_moments", base, value_of, base_of, *inputs, dims="moment")
+
+
+def moment_labels(names: Sequence[str]) -> list[str]:
+    """The predictors' means, then the Cholesky factor of their covariance."""
+    return [
+        f"cholesky({names[first]}, {names[second]})" if first else f"mean({names[second]})"
+        for first, second in zip(*pairs(len(names)), strict=True)
+    ]
 
 
 def representatives(

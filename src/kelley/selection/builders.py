@@ -1,6 +1,6 @@
 """Predictive validity among all applicants, from the outcomes of those who were selected."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,18 +10,19 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
-from scipy import special
 
 from kelley.classical.arguments import one_of
 from kelley.data import formulas, frames, screening
+from kelley.graph.coordinates import rescaled
 from kelley.graph.observed import observe
 from kelley.graph.precomputed import shared
 from kelley.graph.settings import new_model
 from kelley.graph.units import Units, finish
-from kelley.regression import families
-from kelley.regression.predictor import PRIOR_WIDTH, coefficients
-from kelley.regression.priors import POSITIVE, Priors
+from kelley.regression.outcome import read_outcome
+from kelley.regression.predictor import Predictor, Scale, recipes
+from kelley.regression.priors import PRIOR_WIDTH, Priors
 from kelley.selection.applicant_moments import (
+    moment_labels,
     moments_from_rows,
     moments_from_summary,
     representatives,
@@ -37,7 +38,7 @@ from kelley.selection.applicants import (
     refuse_blank_predictors,
     refuse_unidentified,
 )
-from kelley.selection.likelihood import SelectionLikelihood
+from kelley.selection.likelihood import FAMILIES, SelectionLikelihood
 
 
 def range_restriction(
@@ -49,6 +50,7 @@ def range_restriction(
     applicants: Mapping[str, Any] | None = None,
     marginalize: bool = True,
     priors: Mapping[str, Any] | None = None,
+    trust: Sequence[Any] = (),
     context: Mapping[str, Any] | None = None,
 ) -> pm.Model:
     """How well predictors would forecast an outcome if every applicant had been selected.
@@ -81,6 +83,8 @@ def range_restriction(
         False keeps the unseen outcomes in the model, as `imputed`.
     priors
         Priors or fixed numbers by key. `describe_priors` lists the keys with their defaults.
+    trust
+        Columns whose far-off values are real, and not codes for missing values or slips.
     context
         The user's own functions in the formula, by name.
 
@@ -99,11 +103,12 @@ def range_restriction(
     >>> model.coords["predictor"]
     ('test', 'grades')
     """
-    one_of("family", family, ("gaussian", "bernoulli"))
+    one_of("family", family, tuple(FAMILIES))
     left, right = formulas.split_formula(formula)
-    frame, choices = frames.read_frame(data), Priors(priors)
-    outcome = formulas.outcome(left, frame, context=context)
-    families.check_outcome(outcome, family, frame, left)
+    frame, choices = frames.read_frame(data, trust=trust), Priors(priors)
+    distribution = FAMILIES[family]
+    read = read_outcome(left, frame, distribution, context)
+    outcome = read.values
     seen = ~np.isnan(outcome)
     if applicants is None and seen.all():
         raise ValueError(
@@ -115,33 +120,27 @@ def range_restriction(
         raise ValueError("`marginalize=False` needs rows with a blank outcome. Leave it out.")
     refuse_blank_predictors(right, frame, seen)
     design = formulas.build_design(right, frame, context=context, check_rank=False)
-    if both := set(formulas.outcome_columns(left, frame)) & {*design.columns, selected_on}:
-        raise ValueError(f"{frames.listing(both)} is both the outcome and a predictor. Drop one.")
+    read.refuse_as_covariate({*design.columns, selected_on})
     columns = _Columns.read(design, frame, selected_on, seen)
     summary = None
     if applicants is not None:
         summary = read_summary(applicants, columns.labels[1:], columns.matrix, columns.kept)
     basis = columns.matrix[:, columns.kept]
-    if family == "bernoulli":
-        families.warn_of_separation(outcome, basis, columns.kept_labels)
+    predictor = Predictor(design)
+    distribution.warn_of_design(outcome, basis, columns.kept_labels)
 
     with new_model() as model:
         units = Units.one_per_row(seen | (summary is None))
         stored = columns.store()
         if summary is None:
             parameters, modelled = moments_from_rows(basis, units.row_weights), columns.kept[1:]
-            moments = parameters["moments"]
         else:
             pm.Data("applicant_summary", summary[0])
-            parameters, modelled, moments = {}, [], moments_from_summary(*summary)
-        root = unpack(moments, len(columns.kept), 1.0, pt)
-        if family == "gaussian":
-            centre, scale = families.predictor_scale(outcome, family)
-            default = partial(pm.HalfNormal, sigma=shared(PRIOR_WIDTH * scale))
-            parameters["residual_sd"] = choices.variable("residual_sd", default, bounds=POSITIVE)
-        else:
-            centre, scale = special.ndtri(np.nanmean(outcome)), 1.0
-        slopes = parameters["slopes"] = _add_slopes(choices, columns, seen, root, centre, scale)
+            parameters, modelled = moments_from_summary(*summary), []
+        root = unpack(parameters["moments"], parameters["places"], 1.0, pt)
+        parameters |= distribution.add_parameters(choices, outcome)
+        scale = Scale(*distribution.link_scale(outcome))
+        slopes = parameters["slopes"] = _add_slopes(choices, predictor, columns, seen, root, scale)
         residual_sd = parameters.get("residual_sd")
 
         shape = None
@@ -156,7 +155,7 @@ def range_restriction(
         model.add_coord("column", [*(columns.labels[at] for at in modelled), left])
         values = np.column_stack([columns.matrix[:, modelled], outcome])
         observe(
-            SelectionLikelihood(modelled),
+            SelectionLikelihood(distribution, modelled),
             values if summary is None else values[seen],
             weights=units.weights,
             data={"design": units.of(stored)},
@@ -166,13 +165,13 @@ def range_restriction(
         record = {
             "family": family,
             "outcome": left,
-            "recipes": {"design": design.recipe},
+            **recipes(predictor),
             "selected_on": None if selected_on is None else str(selected_on),
             "kept": columns.kept,
             "entangled": columns.entangled,
             "has_summary": summary is not None,
         }
-        per_person = () if marginalize else ("imputed_z", "imputed")
+        per_person = () if marginalize else ("imputed_liability", "imputed")
         finish("range_restriction", frame, choices, record, per_person)
     return model
 
@@ -239,6 +238,7 @@ class _Columns:
         model.add_coords(
             {"term": self.terms, "predictor": self.terms[1:], "selection_term": self.labels}
         )
+        model.add_coord("moment", moment_labels(self.kept_labels))
         if self.selector is not None:
             pm.Data("selector", self.selector, dims="row")
         return pm.Data("design", self.matrix, dims=("row", "selection_term"))
@@ -246,28 +246,25 @@ class _Columns:
 
 def _add_slopes(
     priors: Priors,
+    predictor: Predictor,
     columns: _Columns,
     seen: np.ndarray,
     root: TensorVariable,
-    centre: float,
-    scale: float,
+    scale: Scale,
 ) -> TensorVariable:
     """Add `coef`, and give the outcome's slope on every stored column."""
-    kept = columns.kept_terms
-    labels, selected = [columns.terms[at] for at in kept], columns.matrix[seen]
-    free = coefficients(priors, labels, [selected[:, kept]], centre=centre, scale=scale)
-    to_terms = shared(np.eye(len(columns.terms))[:, kept])
-    coef = pm.Deterministic("coef", to_terms @ free, dims="term")
-    priors.variables["coef"] = "coef"
+    kept, selected = columns.kept_terms, columns.matrix[seen]
+    matrices = [selected[:, : len(columns.terms)]]
+    coef = predictor.add_coefficients(priors, scale, matrices=matrices, kept=kept)
     if len(columns.labels) == len(columns.terms):
         return coef
 
     # The selector enters as its residual among applicants, so that `coef` stays the regression
     # on the formula's terms alone.
-    unit = shared(scale / moment_root(selected[:, columns.kept])[-1, -1])
-    slope = priors.variable(
-        "selector_slope", lambda name, dims: unit * pm.Normal(f"{name}_z", 0.0, PRIOR_WIDTH)
-    )
+    unit = shared(scale.unit / moment_root(selected[:, columns.kept])[-1, -1])
+    default = partial(rescaled, base=pm.Normal.dist(0.0, PRIOR_WIDTH), centre=0.0, scale=unit)
+    slope = priors.variable("selector_slope", default)
+    to_terms = shared(np.eye(len(columns.terms))[:, kept])
     explained = to_terms @ pt.linalg.solve_triangular(root[:-1, :-1], root[:-1, -1], b_ndim=1)
     slopes = pt.concatenate([coef - slope * explained, slope[None]])
     return pm.Deterministic("selection_coef", slopes, dims="selection_term")
@@ -322,9 +319,8 @@ def _add_imputed(
 ) -> None:
     """Non-centred, or the unseen outcomes would hold the slopes where they are."""
     pm.modelcontext(None).add_coord("unselected", rows)
-    predictor, noise = design[shared(rows)] @ slopes, pm.Normal("imputed_z", dims="unselected")
+    name, sd = ("imputed_liability", 1.0) if residual_sd is None else ("imputed", residual_sd)
+    noise = pm.Normal.dist(shape=shared(len(rows)))
+    imputed = rescaled(name, noise, design[shared(rows)] @ slopes, sd, "unselected")
     if residual_sd is None:
-        imputed = (predictor + noise > 0).astype("float64")
-    else:
-        imputed = predictor + residual_sd * noise
-    pm.Deterministic("imputed", imputed, dims="unselected")
+        pm.Deterministic("imputed", (imputed > 0).astype("float64"), dims="unselected")

@@ -1,7 +1,6 @@
 """The textbook corrections for range restriction, computed and resampled from cross-products."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -11,9 +10,7 @@ from kelley.classical.estimates import COLUMNS, wald_rows
 from kelley.classical.validity import impute_validity
 from kelley.results.summaries import interval, model_rows
 from kelley.selection.applicants import invert, moment_root
-
-if TYPE_CHECKING:
-    from kelley.selection.reader import SelectionFit
+from kelley.selection.reader import SelectionFit
 
 _RESAMPLES, _MOST_BLOCKS, _IMPUTATIONS = 2000, 1000, 1000
 _STEP = 1e-4
@@ -72,8 +69,9 @@ class _Formulas:
         self.selector = None
         if fit.record["selected_on"] is not None:
             self.selector = loadings(fit.data("selector")[:, None])
-        weights = np.ones(len(seen)) if fit.survey is None else fit.survey.weights
-        selected, others = ((self.table.T * weights * rows) @ self.table for rows in (seen, ~seen))
+        selected, others = (
+            (self.table.T * fit.weights * rows) @ self.table for rows in (seen, ~seen)
+        )
         everyone = (selected + others)[:-1, :-1]
         if fit.record["has_summary"]:
             everyone = self._products(fit.data("applicant_summary"))
@@ -173,3 +171,6 @@ def _covariance(products: np.ndarray) -> np.ndarray:
 
 def _sds(covariance: np.ndarray, loadings: np.ndarray) -> np.ndarray:
     return np.sqrt((covariance @ loadings * loadings).sum(axis=1))
+
+
+BY_BUILDER = {"range_restriction": estimator_tables}

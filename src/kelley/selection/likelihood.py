@@ -1,6 +1,5 @@
 """The likelihood behind `range_restriction`: all applicants' predictors, and the seen outcomes."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,24 +12,33 @@ from scipy import special
 
 from kelley.graph.observed import Arrays, Likelihood, Tensors
 from kelley.graph.precomputed import precompute
-from kelley.graph.rows import Rows, distinct, summarised
-from kelley.latent.normal import masked
-from kelley.selection.applicant_moments import log_tilt, total_log_tilt
+from kelley.graph.rows import Rows, distinct, masked, summarised
+from kelley.regression.families.bernoulli import Bernoulli
+from kelley.regression.families.gaussian import FAMILY as GAUSSIAN
+from kelley.regression.family import Family, Parameters
+from kelley.selection.applicant_moments import log_tilt, shift_and_tilt, total_log_tilt
 
 
-def outcome_logp(outcome: Any, predictor: Any, residual_sd: Any, xp: Any) -> Any:
-    """Normal, or probit where `residual_sd` is None."""
-    if residual_sd is None:
-        signed = (2 * outcome - 1) * predictor
+class Probit(Bernoulli):
+    """Passing means that a liability with residual SD 1 is above zero."""
+
+    def link_scale(self, values: np.ndarray) -> tuple[float, float]:
+        return special.ndtri(np.nanmean(values)), 1.0
+
+    def logp(self, values: Any, predictor: Any, parameters: Parameters, xp: Any) -> Any:
+        signed = (2 * values - 1) * predictor
         return normal_lcdf(0.0, 1.0, signed) if xp is pt else special.log_ndtr(signed)
-    standard = (outcome - predictor) / residual_sd
-    return -0.5 * (standard**2 + math.log(2 * math.pi)) - xp.log(residual_sd)
 
+    def mean(self, predictor: np.ndarray, parameters: Parameters) -> np.ndarray:
+        return special.ndtr(predictor)
 
-def draw_outcome(rng: np.random.Generator, predictor: np.ndarray, residual_sd: Any) -> np.ndarray:
-    if residual_sd is None:
+    def draw(
+        self, rng: np.random.Generator, predictor: np.ndarray, parameters: Parameters
+    ) -> np.ndarray:
         return (rng.normal(predictor) > 0).astype(float)
-    return rng.normal(predictor, residual_sd)
+
+
+FAMILIES = {family.name: family for family in (GAUSSIAN, Probit())}
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +49,7 @@ class SelectionLikelihood(Likelihood):
     selected, and can be checked against the real ones.
     """
 
+    family: Family
     modelled: Sequence[int]
     """Empty where the rows are not all the applicants."""
 
@@ -49,36 +58,35 @@ class SelectionLikelihood(Likelihood):
         logp = seen * self._outcome(outcome, data, parameters)
         if not self.modelled:
             return logp
-        whitened = _whitened(value, parameters)
-        return logp + log_tilt(whitened, parameters["tilt"], parameters["shift"], pt)
+        return logp + log_tilt(_whitened(value, parameters), *shift_and_tilt(parameters, pt), pt)
 
     def fast_logp(self, rows: Rows, parameters: Tensors) -> tuple[TensorVariable, TensorVariable]:
         outcome, weights, design = precompute(_seen, rows.value, rows.weights, rows.data["design"])
         seen = Rows(outcome, weights, {"design": design})
-        seen = summarised(seen) if "residual_sd" in parameters else distinct(seen)[0]
+        seen = summarised(seen) if self.family.is_normal else distinct(seen)[0]
         total = (seen.weights * self._outcome(seen.value, seen.data, parameters)).sum()
         if self.modelled:
-            whitened, shift = _whitened(rows.value, parameters), parameters["shift"]
+            whitened, shift = _whitened(rows.value, parameters), shift_and_tilt(parameters, pt)[0]
             total += total_log_tilt(whitened, rows.weights, parameters["to_tilt"], shift)
         return self.logp(rows.value, rows.data, parameters), total
 
     def conditions(self, parameters: Tensors) -> list[TensorVariable]:
-        return [parameters["residual_sd"] > 0] if "residual_sd" in parameters else []
+        return self.family.conditions(parameters)
 
     def draw(self, rng: np.random.Generator, data: Arrays, parameters: Arrays) -> np.ndarray:
         design = data["design"]
-        outcome = draw_outcome(rng, design @ parameters["slopes"], parameters.get("residual_sd"))
+        outcome = self.family.draw(rng, design @ parameters["slopes"], parameters)
         if not self.modelled:
             return outcome[:, None]
         whitened = design[:, [0, *self.modelled]] @ parameters["whitener"]
-        chances = special.softmax(log_tilt(whitened, parameters["tilt"], parameters["shift"], np))
+        chances = special.softmax(log_tilt(whitened, *shift_and_tilt(parameters, np), np))
         rows = rng.choice(len(design), len(design), p=chances)
         return np.column_stack([design[np.ix_(rows, self.modelled)], outcome])
 
-    @staticmethod
-    def _outcome(outcome: Any, data: Mapping[str, Any], parameters: Tensors) -> TensorVariable:
-        predictor = data["design"] @ parameters["slopes"]
-        return outcome_logp(outcome, predictor, parameters.get("residual_sd"), pt)
+    def _outcome(
+        self, outcome: Any, data: Mapping[str, Any], parameters: Tensors
+    ) -> TensorVariable:
+        return self.family.logp(outcome, data["design"] @ parameters["slopes"], parameters, pt)
 
 
 def _whitened(value: TensorVariable, parameters: Tensors) -> TensorVariable:

@@ -72,7 +72,7 @@ def selection_residuals(idata: xr.DataTree) -> PlotCollection:
     score, score_name = _selection_score(fit)
     score, outcome = score[fit.seen], fit.outcome[fit.seen]
     predictor = fit.data("design")[fit.seen] @ fit.slopes.mean(axis=0)
-    is_gaussian = fit.record["family"] == "gaussian"
+    is_gaussian = fit.family.is_normal
     if is_gaussian:
         residuals = (outcome - predictor) / fit.draws("residual_sd").mean()
     else:

@@ -8,22 +8,25 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from kelley.data import formulas, frames
-from kelley.data.limits import refuse_many_draws
-from kelley.graph.record import UNIT_OF_ROW
+from kelley.data import frames, screening
+from kelley.regression.family import Family
 from kelley.results.reader import Fit
-from kelley.results.summaries import THIN
-from kelley.selection.applicant_moments import geometry, log_tilt, unpack
-from kelley.selection.estimators import estimator_tables
-from kelley.selection.likelihood import draw_outcome, outcome_logp
+from kelley.selection.applicant_moments import (
+    geometry,
+    layout_of,
+    log_tilt,
+    places,
+    shift_and_tilt,
+    unpack,
+)
+from kelley.selection.likelihood import FAMILIES
 
 
 class SelectionFit(Fit):
     @cached_property
     def outcome(self) -> np.ndarray:
         """By row of the frame, with NaN for those who were not selected."""
-        units = self.data(UNIT_OF_ROW)
-        return np.where(units >= 0, self.observed[units, -1], np.nan)
+        return self.values[:, -1]
 
     @cached_property
     def seen(self) -> np.ndarray:
@@ -37,7 +40,7 @@ class SelectionFit(Fit):
     @cached_property
     def roots(self) -> np.ndarray:
         """For each draw, the `moment_root` of the basis among applicants."""
-        return unpack(self.draws("applicant_moments"), len(self.record["kept"]), 1.0, np)
+        return unpack(self.draws("applicant_moments"), places(len(self.record["kept"])), 1.0, np)
 
     @property
     def has_extra_selector(self) -> bool:
@@ -48,11 +51,13 @@ class SelectionFit(Fit):
         """Draws of the outcome's slope on each stored column."""
         return self.draws("selection_coef" if self.has_extra_selector else "coef")
 
-    def residual_sd(self, at: int | np.ndarray) -> np.ndarray | None:
-        return self.draws("residual_sd")[at, None] if self.record["family"] == "gaussian" else None
+    @property
+    def family(self) -> Family:
+        return FAMILIES[self.record["family"]]
 
-    def estimator_tables(self, rng: np.random.Generator) -> Iterator[pd.DataFrame]:
-        return estimator_tables(self, rng)
+    def parameters(self, at: int | np.ndarray) -> dict[str, np.ndarray]:
+        """The family's own."""
+        return {"residual_sd": self.draws("residual_sd")[at, None]} if self.family.is_normal else {}
 
     def true_values(self, name: str | None, new_data: Any) -> pd.DataFrame:
         raise ValueError(
@@ -74,7 +79,9 @@ class SelectionFit(Fit):
 
         def completed(at: int) -> np.ndarray:
             values = self.outcome.copy()
-            values[~self.seen] = draw_outcome(rng, unseen @ self.slopes[at], self.residual_sd(at))
+            values[~self.seen] = self.family.draw(
+                rng, unseen @ self.slopes[at], self.parameters(at)
+            )
             return values
 
         return self.index, map(completed, chosen)
@@ -87,41 +94,48 @@ class SelectionFit(Fit):
         if is_everyone:
             _, inverse, _, to_tilt = geometry(self.basis, np.ones(len(rows)))
             whitened = np.asfortranarray(self.basis @ inverse)
-            shifts = self.draws("applicants_z") / len(rows) ** 0.5
-            tilts = unpack(shifts @ to_tilt, len(inverse), 0.0, np)
+            sample = {"whitener": inverse, "to_tilt": to_tilt, **layout_of(len(inverse))}
+            shifts, tilts = shift_and_tilt(
+                sample | {"moments": self.draws("applicant_moments")}, np
+            )
 
         def score(at: np.ndarray) -> np.ndarray:
             logp = np.zeros((len(at), len(rows)))
             if is_everyone:
-                logp += log_tilt(whitened, tilts[at], shifts[at], np)
-            logp[:, seen] += outcome_logp(outcome, slopes[at] @ design.T, self.residual_sd(at), np)
+                logp += log_tilt(whitened, shifts[at], tilts[at], np)
+            logp[:, seen] += self.family.logp(
+                outcome, slopes[at] @ design.T, self.parameters(at), np
+            )
             return logp
 
-        result = self.for_every_draw(score, rows.shape)
-        return self.by_draw(result, ("person",), person=self.data(UNIT_OF_ROW)[rows])
+        return self.by_person(score, rows)
 
-    def predict(self, new_data: Any, rng: np.random.Generator) -> xr.DataArray:
-        frame = frames.read_frame(new_data)
-        refuse_many_draws(self.size, len(frame), THIN)
-        recipe = self.record["recipes"]["design"]
-        design = formulas.rebuild_design(recipe, frame, context=self.context)
+    def predict(self, new_data: Any, rng: np.random.Generator, is_mean: bool) -> xr.DataArray:
+        frame, designs = self.new_rows(new_data)
+        design = designs["design"]
         slopes, unknown = self.draws("coef"), np.zeros(self.size)
         if self.has_extra_selector:
             name = frames.column_key(frame, self.record["selected_on"])
             if frames.fold(name) in map(frames.fold, frame.columns):
-                design, slopes = np.column_stack([design, frames.numbers(frame, name)]), self.slopes
+                design, slopes = (
+                    np.column_stack([design, screening.measurements(frame, name)]),
+                    self.slopes,
+                )
             else:
                 # Without the selector, its own part of the outcome is more noise.
                 unknown = np.abs(self.slopes[:, -1]) * self.roots[:, -1, -1]
 
         def draw(at: np.ndarray, own: np.random.Generator) -> np.ndarray:
             predictor = slopes[at] @ design.T
+            if is_mean:
+                blur = 1.0 if self.family.is_normal else np.hypot(1.0, unknown[at, None])
+                return self.family.mean(predictor / blur, self.parameters(at))
             if unknown.any():
                 predictor = own.normal(predictor, unknown[at, None])
-            return draw_outcome(own, predictor, self.residual_sd(at))
+            return self.family.draw(own, predictor, self.parameters(at))
 
         result = self.for_every_draw(draw, (len(frame),), rng)
         return self.by_draw(result, ("row",)).rename(self.record["outcome"])
 
 
-READERS = {"range_restriction": SelectionFit}
+BY_BUILDER = {"range_restriction": SelectionFit}

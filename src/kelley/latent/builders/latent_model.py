@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -12,57 +11,25 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from kelley.data import frames
-from kelley.data.factors import column_key
-from kelley.data.formulas import Design
 from kelley.data.labels import encode_index
 from kelley.data.limits import refuse_large_data
 from kelley.graph.observed import observe
 from kelley.graph.precomputed import shared
-from kelley.graph.units import Units
-from kelley.latent.builders.reliability import (
-    conditional_reliability,
-    implied_error_variance,
-    mean_error_variance,
-)
-from kelley.latent.likelihood import Latent, LatentLikelihood
-from kelley.latent.measures.items import Items
+from kelley.graph.units import Units, finish
+from kelley.latent.builders.latent_priors import add_correlations, add_sds
+from kelley.latent.likelihood import Integrand, Latent, LatentLikelihood
 from kelley.latent.measures.measure import Measure
-from kelley.latent.measures.score import Score
-from kelley.regression.predictor import PRIOR_WIDTH
-from kelley.regression.priors import POSITIVE, Priors, dimension, from_prior
+from kelley.latent.measures.population import Population
+from kelley.regression.predictor import Predictor, Scale, recipes
+from kelley.regression.priors import Priors, dimension, from_prior
 
-_MOST_GROUPS = 60
-_RESERVED = frozenset(
-    [
-        "chain",
-        "draw",
-        "row",
-        "person",
-        "column",
-        "term",
-        "latent",
-        "item",
-        "score",
-        "observed",
-        "design",
-        "conditioning",
-        "reference",
-        "coef",
-        "conditioning_coef",
-        "effect_per_sd",
-        "latent_sd",
-        "latent_corr",
-        "residual_sd",
-        "reliability",
-        "error_sd",
-        "paradox_gap",
-        "discrimination",
-        "difficulty",
-        "guessing",
-        "threshold",
-        "loading",
-        "Intercept",
-    ]
+_MOST_GROUPS, _MOST_PEOPLE = 60, 200
+_DIMS = {"chain", "draw", "row", "person", "column", "term", "latent", "item", "score"}
+_DATA = {"observed", "design", "conditioning", "reference", "Intercept"}
+_VARIABLES = (
+    {"coef", "conditioning_coef", "effect_per_sd", "latent_sd", "latent_corr", "residual_sd"}
+    | {"reliability", "error_sd", "paradox_gap", "loading", "nu"}
+    | {"discrimination", "difficulty", "guessing", "threshold"}
 )
 
 
@@ -73,7 +40,11 @@ def check_latents(latent: Any) -> dict[str, Measure]:
     for name, measure in latent.items():
         if not isinstance(measure, Measure):
             raise TypeError(f"`latent[{name!r}]` must be a measure, {example}, not {measure!r}.")
-        if not isinstance(name, str) or name in _RESERVED or set(name) & set("[]/,"):
+        if (
+            not isinstance(name, str)
+            or name in _DIMS | _DATA | _VARIABLES
+            or set(name) & set("[]/,")
+        ):
             raise ValueError(
                 f"A latent cannot be called {name!r}: the model uses that name, or it is not "
                 "text, or it holds a bracket, slash or comma. Rename it."
@@ -100,13 +71,28 @@ def bind_latents(
     return latents, np.column_stack(blocks)
 
 
-def refuse_reuse(latents: Sequence[Latent], covariates: Sequence[str]) -> None:
+def refuse_conflicts(
+    frame: pd.DataFrame,
+    latents: Sequence[Latent],
+    values: np.ndarray,
+    predictors: Sequence[Predictor],
+) -> None:
+    """`values` may end with an outcome. The last of the `predictors` conditions the latents."""
+    covariates = {column for predictor in predictors for column in predictor.design.columns}
     for latent in latents:
         if both := [column for column in latent.measure.columns if column in covariates]:
             raise ValueError(
                 f"{frames.listing(both)} both measures {latent.name!r} and is a covariate. Write "
                 f"{latent.name!r} in the formula in its place."
             )
+        others = {}
+        if values.shape[1] > latents[-1].columns.stop:
+            others["the outcome"] = values[:, -1]
+        if scores := [x.first_column for x in latents if x.measure.is_normal and x is not latent]:
+            others["other scores"] = values[:, scores]
+        latent.measure.refuse_conflict(
+            frame, values[:, latent.columns], predictors[-1].design.matrix, others
+        )
 
 
 class LatentModel:
@@ -117,11 +103,12 @@ class LatentModel:
         frame: pd.DataFrame,
         likelihood: LatentLikelihood,
         values: np.ndarray,
-        designs: Mapping[str, tuple[Design, str]],
+        predictors: Sequence[Predictor],
         priors: Priors,
         marginalize: bool,
     ) -> None:
-        """`designs` gives each stored matrix with its dim. The last one conditions the latents."""
+        """The last of the `predictors` conditions the latents."""
+        refuse_conflicts(frame, likelihood.latents, values, predictors)
         self.frame, self.values, self.priors = frame, values, priors
         self.names = [latent.name for latent in likelihood.latents]
         self.own_priors = [name for name in self.names if priors.has(name)]
@@ -129,29 +116,42 @@ class LatentModel:
         self.likelihood = (
             replace(likelihood, sampled=self.names) if is_explicit else likelihood.integrated()
         )
-        self.conditioning = [*designs.values()][-1][0].matrix
+        self.predictors = predictors
         self.parameters: dict[str, TensorVariable] = {}
         self.is_observed = ~np.isnan(values).all(axis=1)
         if not self.is_observed.any():
             raise ValueError("Every measure is blank in every row. Check the columns.")
         self.units = Units.one_per_row(self.is_observed)
 
-        self.stored = {}
-        for name, (design, dim) in designs.items():
-            pm.modelcontext(None).add_coord(dim, design.terms)
-            self.stored[name] = pm.Data(name, design.matrix, dims=("row", dim))
-        grouping = [column for design, _ in designs.values() for column in design.columns]
+        self.stored = {predictor.data: predictor.store() for predictor in predictors}
+        grouping = [column for predictor in predictors for column in predictor.design.columns]
         for latent in likelihood.latents:
-            if isinstance(latent.measure, Score):
-                self._store_errors(latent.name, latent.measure)
-                grouping += [latent.measure.within] * (latent.measure.within is not None)
+            for key, array in latent.measure.row_data(frame).items():
+                name = f"{latent.name}_{key}"
+                self.stored[name] = pm.Data(name, array, dims="row")
+            grouping += latent.measure.groupings()
+            if latent.name in self.likelihood.sampled and latent.measure.has_exact_values(frame):
+                raise ValueError(
+                    f"{latent.name!r} has exact values (reliability 1 or an SE of 0), which leave "
+                    "nothing to sample. Use `marginalize=True` with no prior on the latent itself."
+                )
         self.groups = _store_groups(frame, list(dict.fromkeys(grouping)))
 
-    def add_latents(self, coefficients: TensorVariable) -> None:
-        """Add the latents and their measures, given regression `coefficients` (latent, term)."""
+    def add_latents(self) -> None:
+        """Add the latents' regression and spread, any that are sampled, and their measures."""
         pm.modelcontext(None).add_coord("latent", self.names)
-        self.coefficients = coefficients
-        self._add_spread()
+        latents, conditioning = self.likelihood.latents, self.predictors[-1]
+        is_by_latent = self.likelihood.family is not None
+        scales = [
+            Scale(m.origin, m.unit, not m.sets_location, name if is_by_latent else None)
+            for name, m in ((latent.name, latent.measure) for latent in latents)
+        ]
+        coef = self.parameters[conditioning.key] = conditioning.add_coefficients(
+            self.priors, *scales
+        )
+        sds = self.parameters["latent_sd"] = add_sds(self.priors, latents)
+        if len(latents) > 1:
+            self.parameters["latent_corr"] = add_correlations(self.priors, self.names)
         normal = self.likelihood.prior(self.likelihood.data(self.stored), self.parameters)
         self.draws = {}
         for name in self.likelihood.sampled:
@@ -166,96 +166,53 @@ class LatentModel:
                 value = pm.Deterministic(name, value, dims="row")
             self.draws[name], self.parameters[name] = value, self.units.of(value)
             normal = normal.given(name, value)
+        self.populations = [
+            Population(
+                latent.name,
+                self.frame,
+                self.values[:, latent.columns],
+                self.units,
+                conditioning.design.matrix,
+                coef[at] if is_by_latent else coef,
+                sds[at],
+                self.draws[latent.name] if latent.name in self.own_priors else None,
+            )
+            for at, latent in enumerate(latents)
+        ]
         self._add_measures()
 
-    def true_variance(
-        self, at: int, among: np.ndarray | None = None, groups: np.ndarray | None = None
-    ) -> TensorVariable:
-        """A latent's variance among some rows, or pooled within groups, covariates included."""
-        name = self.names[at]
-        if name in self.own_priors:
-            # Under a user's distribution, `latent_sd` is a scale and need not be an SD.
-            rows = np.arange(len(self.frame)) if among is None else np.flatnonzero(among)
-            codes = np.zeros(len(rows), int) if groups is None else groups[rows]
-            draws, sizes = self.draws[name][shared(rows)], np.maximum(np.bincount(codes), 1.0)
-            means = pt.zeros(len(sizes))[shared(codes)].inc(draws) / shared(sizes)
-            return ((draws - means[shared(codes)]) ** 2).mean()
-        _, root = self.units.moments(self.conditioning, among, groups)
-        return self.parameters["latent_sd"][at] ** 2 + ((root @ self.coefficients[at]) ** 2).sum()
-
-    def observe(self, columns: Sequence[str]) -> None:
-        pm.modelcontext(None).add_coord("column", columns)
+    def finish(self, builder: str, **fields: Any) -> None:
+        """Add the observed variable and the record."""
+        likelihood = self.likelihood
+        columns = [str(column) for x in likelihood.latents for column in x.measure.columns]
+        pm.modelcontext(None).add_coord(
+            "column", columns + ([fields["outcome"]] if likelihood.family else [])
+        )
         observe(
-            self.likelihood,
+            likelihood,
             self.values if self.is_observed.all() else self.values[self.is_observed],
             weights=self.units.weights,
-            data=self.likelihood.data({k: self.units.of(v) for k, v in self.stored.items()}),
+            data=likelihood.data({k: self.units.of(v) for k, v in self.stored.items()}),
             parameters=self.parameters,
             dims=("person", "column"),
         )
-
-    def record(self) -> dict[str, Any]:
-        likelihood = self.likelihood
-        return {
-            "family": likelihood.family,
+        record = {
+            "family": likelihood.family and likelihood.family.name,
             "factors": likelihood.factors,
             "plain": list(likelihood.plain),
-            "latents": [_describe(latent) for latent in likelihood.latents],
+            "latents": [
+                {"name": x.name, "variables": dict(x.variables), **x.measure.to_record()}
+                for x in likelihood.latents
+            ],
             "sampled": list(likelihood.sampled),
             "own_priors": self.own_priors,
+            "shadowed": [name for name in self.names if name in self.frame],
             "groups": self.groups,
             "stored": list(self.stored),
             "parameters": list(self.parameters),
         }
-
-    def _store_errors(self, name: str, score: Score) -> None:
-        errors = None if score.se is None else score.errors(self.frame)
-        is_exact = score.reliability == 1 or (errors is not None and (errors == 0).any())
-        if is_exact and name in self.likelihood.sampled:
-            raise ValueError(
-                f"{name!r} has exact values (reliability 1 or an SE of 0), which leave nothing to "
-                "sample. Use `marginalize=True` with no prior on the latent itself."
-            )
-        if errors is not None and score.has_row_errors:
-            finite = np.where(np.isinf(errors), 0.0, errors)
-            self.stored[f"{name}_se"] = pm.Data(f"{name}_se", finite, dims="row")
-
-    def _add_spread(self) -> None:
-        measures = [latent.measure for latent in self.likelihood.latents]
-        is_free = np.array([measure.sets_scale for measure in measures])
-        widths = shared([PRIOR_WIDTH * m.unit for m in measures if m.sets_scale])
-
-        def sd_prior(name: str, dims: Any) -> TensorVariable:
-            if is_free.all():
-                return pm.HalfNormal(name, widths, dims=dims)
-            ones = shared(np.ones(len(measures)))
-            if not is_free.any():
-                return ones
-            return ones[np.flatnonzero(is_free)].set(pm.HalfNormal(f"{name}_free", widths))
-
-        self.parameters["latent_sd"] = self.priors.variable(
-            "latent_sd", sd_prior, self.names, dim="latent", bounds=POSITIVE
-        )
-        if pairs := [", ".join(pair) for pair in combinations(self.names, 2)]:
-            self.parameters["latent_corr"] = self.priors.variable(
-                "latent_corr", self._correlation_prior, pairs, dim="latent_pair", bounds=(-1, 1)
-            )
-
-    def _correlation_prior(self, name: str, dims: Any) -> TensorVariable:
-        """Uniform over correlation matrices (LKJ with shape 1), through partial correlations."""
-        count = len(self.names)
-        pairs = list(combinations(range(count), 2))
-        shape = np.array([(count - first) / 2 for first, _ in pairs])
-        shares = pm.Beta(f"{name}_partial", shape, shape, dims=dims)
-        partial = {pair: 2 * shares[at] - 1 for at, pair in enumerate(pairs)}
-        correlations = []
-        for first, second in pairs:
-            value = partial[first, second]
-            for earlier in reversed(range(first)):
-                left, right = partial[earlier, first], partial[earlier, second]
-                value = value * pt.sqrt((1 - left**2) * (1 - right**2)) + left * right
-            correlations.append(value)
-        return pt.stack(correlations)
+        record |= recipes(*self.predictors) | fields
+        finish(builder, self.frame, self.priors, record, tuple(likelihood.sampled))
 
     def _add_measures(self) -> None:
         kinds = [type(latent.measure) for latent in self.likelihood.latents]
@@ -263,12 +220,7 @@ class LatentModel:
         for at, latent in enumerate(self.likelihood.latents):
             measure, is_one_of_several = latent.measure, kinds.count(kinds[at]) > 1
             priors = self.priors.prefixed(f"{latent.name}_" if is_one_of_several else "")
-            if isinstance(measure, Score) and measure.reliability is not None:
-                made = measure.parameters(priors, implied_error_variance(self, at, measure))
-            elif isinstance(measure, Score) and measure.has_row_errors:
-                made = measure.parameters(priors, mean_error_variance(self, measure))
-            else:
-                made = measure.parameters(priors)
+            made = measure.add_parameters(priors, self.populations[at])
             for key, variable in made.items():
                 if variable.name not in pm.modelcontext(None).named_vars:
                     raise ValueError(
@@ -282,15 +234,36 @@ class LatentModel:
         self.likelihood = replace(self.likelihood, latents=latents)
         for key, variables in shared_keys.items():
             _report_together(key, variables)
-        reliabilities = [conditional_reliability(self, at) for at in range(len(latents))]
+        reliabilities = list(map(self._reliability, latents, self.populations, strict=True))
         self.reliability = pm.Deterministic("reliability", pt.stack(reliabilities), dims="latent")
+
+    def _reliability(self, latent: Latent, population: Population) -> TensorVariable:
+        """The measure's own formula, or else from the posterior variance of a spread of people."""
+        measure, variance = latent.measure, population.sd**2
+        if (
+            own := measure.marginal_reliability(population, latent.own(self.parameters))
+        ) is not None:
+            return own
+        rows = np.flatnonzero(~np.isnan(population.values).all(axis=1))
+        rows = rows[np.argsort(measure.rough_latent(population.values)[rows], kind="stable")]
+        rows = rows[np.unique(np.linspace(0, len(rows) - 1, _MOST_PEOPLE).astype(int))]
+        value = self.values[rows].copy()
+        value[:, latent.columns.stop :] = np.nan
+        mean = shared(population.conditioning[rows]) @ population.coef
+        integrand = Integrand(latent, {}, mean, variance, 0.0, 0.0)
+        _, nodes, log_weights = self.likelihood.quadrature(
+            shared(value), integrand, self.parameters
+        )
+        weights = pt.exp(log_weights)
+        deviations = nodes - (weights * nodes).sum(axis=1, keepdims=True)
+        return 1 - (weights * deviations**2).sum(axis=1).mean() / variance
 
 
 def _store_groups(frame: pd.DataFrame, columns: Sequence[Any]) -> dict[str, Any]:
     """Keep the columns that form a few groups, for results `by=` group. Gives their labels."""
     labels, codes = {}, []
     for name in columns:
-        column = frames.column(frame, column_key(frame, name))
+        column = frames.column(frame, frames.column_key(frame, name))
         if pd.api.types.infer_dtype(column).startswith("mixed"):
             # A spreadsheet's 1 and "1" are one group.
             numbers, unreadable = frames.parse_numbers(column)
@@ -314,13 +287,3 @@ def _report_together(key: str, variables: Sequence[TensorVariable]) -> None:
         prefix = variables[0].name.removesuffix(key)
         dim = dimension(dims[0].rpartition(prefix)[2], labels, key)
         pm.Deterministic(key, pt.concatenate(variables), dims=dim)
-
-
-def _describe(latent: Latent) -> dict[str, Any]:
-    measure = latent.measure
-    description: dict[str, Any] = {"name": latent.name, "variables": dict(latent.variables)}
-    if isinstance(measure, Items) and type(measure) is Items:
-        return description | {"items": measure.table.to_json()}
-    if isinstance(measure, Score) and type(measure) is Score:
-        return description | {"score": measure.to_json()}
-    return description | {"custom": type(measure).__name__}

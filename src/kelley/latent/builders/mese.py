@@ -1,7 +1,7 @@
 """Regression on things that are measured with error."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,29 +9,17 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
-from kelley.classical.arguments import one_of
 from kelley.data import formulas, frames
 from kelley.data.formulas import Design
 from kelley.graph.precomputed import shared
 from kelley.graph.settings import new_model
-from kelley.graph.units import finish
-from kelley.latent.builders.latent_model import (
-    LatentModel,
-    bind_latents,
-    check_latents,
-    refuse_reuse,
-)
-from kelley.latent.builders.reliability import refuse_conflicts
-from kelley.latent.likelihood import (
-    Latent,
-    LatentLikelihood,
-    change_over_sd,
-    factors_value,
-)
+from kelley.latent.builders.latent_model import LatentModel, bind_latents, check_latents
+from kelley.latent.likelihood import Latent, LatentLikelihood, change_over_sd, factors_value
 from kelley.latent.measures.measure import Measure
-from kelley.regression import families
-from kelley.regression.predictor import PRIOR_WIDTH, add_coef, coefficients
-from kelley.regression.priors import POSITIVE, Priors
+from kelley.regression.families import family_named
+from kelley.regression.outcome import read_outcome
+from kelley.regression.predictor import Predictor, Scale
+from kelley.regression.priors import Priors
 
 
 def mese(
@@ -44,6 +32,7 @@ def mese(
     reference: str | None = None,
     marginalize: bool = True,
     priors: Mapping[str, Any] | None = None,
+    trust: Sequence[Any] = (),
     context: Mapping[str, Any] | None = None,
 ) -> pm.Model:
     """A regression whose latent predictors are seen only through items or scores.
@@ -74,6 +63,8 @@ def mese(
         Integrate the latents out wherever one integral does it. False keeps them as variables.
     priors
         Priors or fixed numbers by key. `describe_priors` lists the keys with their defaults.
+    trust
+        Columns whose far-off values are real, and not codes for missing values or slips.
     context
         The user's own functions in the formula, by name.
 
@@ -93,64 +84,52 @@ def mese(
     >>> model.coords["term"]
     ('Intercept', 'skill', 'focal')
     """
-    one_of("family", family, frames.FAMILIES)
-    measures = check_latents({} if latent is None else latent)
+    distribution, measures = family_named(family), check_latents({} if latent is None else latent)
     left, right = formulas.split_formula(formula)
-    frame, choices = frames.read_frame(data), Priors(priors)
+    frame, choices = frames.read_frame(data, trust=trust), Priors(priors)
     if left in measures:
         raise ValueError(f"The outcome {left!r} is a latent. Use `true_score` for that.")
-    outcome = formulas.outcome(left, frame, context=context)
-    families.check_outcome(outcome, family, frame, left)
+    outcome = read_outcome(left, frame, distribution, context)
     design = formulas.build_design(right, frame, latents=measures, context=context)
-    outcome_columns = formulas.outcome_columns(left, frame)
-    if len(outcome_columns) == 1 and outcome_columns[0] in design.columns:
-        raise ValueError(f"{outcome_columns[0]!r} is on both sides of the formula. Remove one.")
+    outcome.refuse_as_covariate(design.columns)
     _check_latent_terms(design, measures, marginalize and not any(map(choices.has, measures)))
-    designs = {"design": (design, "term")}
+
+    predictors = [Predictor(design)]
     if measures:
-        right = conditioning or formulas.error_free_part(
-            right, measures, frame=frame, context=context
-        )
-        given = formulas.build_design(
-            right.strip().removeprefix("~"), frame, latents=measures, context=context
-        )
+        if conditioning is None:
+            conditioning = formulas.error_free_part(right, measures, frame=frame, context=context)
+        right = conditioning.strip().removeprefix("~")
+        given = formulas.build_design(right, frame, latents=measures, context=context)
         if any(given.latent_factors):
             raise ValueError("`conditioning` cannot name a latent. List error-free terms only.")
-        designs["conditioning"] = (given, "conditioning_term")
-    elif conditioning is not None or reference is not None:
-        raise ValueError("`conditioning` and `reference` describe latents. Pass `latent=` too.")
-    latents, values = bind_latents(measures, frame, taken=[left])
-    values = np.column_stack([values, outcome])
-    if measures:
-        refuse_reuse(latents, [*design.columns, *given.columns])
-        refuse_conflicts(frame, latents, values, given.matrix, has_outcome=True)
-    is_free = np.array([not factors for factors in design.latent_factors], bool)
-    if family == "bernoulli":
-        terms = np.array(design.terms)[is_free].tolist()
-        families.warn_of_separation(outcome, design.matrix[:, is_free], terms)
-    plain = np.flatnonzero(~is_free & (design.matrix == 1).all(axis=0)).tolist()
-    likelihood = LatentLikelihood(latents, (), family, design.latent_factors, plain)
-
-    with new_model() as model:
-        parts = LatentModel(frame, likelihood, values, designs, choices, marginalize)
-        centre, scale = families.predictor_scale(outcome, family)
-        stand_ins = _stand_in_designs(design, latents, values)
-        parts.parameters["coef"] = add_coef(
-            choices, design.terms, stand_ins, centre=centre, scale=scale
+        outcome.refuse_as_covariate(given.columns)
+        predictors.append(
+            Predictor(given, "conditioning_coef", "conditioning", "conditioning_term")
         )
-        if family == "gaussian":
-            default = partial(pm.HalfNormal, sigma=shared(PRIOR_WIDTH * scale))
-            parts.parameters["residual_sd"] = choices.variable(
-                "residual_sd", default, bounds=POSITIVE
-            )
+    elif conditioning is not None or reference is not None or not marginalize:
+        raise ValueError(
+            "`conditioning`, `reference` and `marginalize` describe latents. Pass `latent=` too."
+        )
+
+    latents, values = bind_latents(measures, frame, taken=[left])
+    values = np.column_stack([values, outcome.values])
+    is_free = np.array([not factors for factors in design.latent_factors], bool)
+    free_terms = np.array(design.terms)[is_free].tolist()
+    distribution.warn_of_design(outcome.values, design.matrix[:, is_free], free_terms)
+    plain = np.flatnonzero(~is_free & (design.matrix == 1).all(axis=0)).tolist()
+    likelihood = LatentLikelihood(latents, (), distribution, design.latent_factors, plain)
+    with new_model() as model:
+        parts = LatentModel(frame, likelihood, values, predictors, choices, marginalize)
+        parts.parameters["coef"] = predictors[0].add_coefficients(
+            choices,
+            Scale(*distribution.link_scale(outcome.values)),
+            matrices=_stand_in_designs(design, latents, values),
+        )
+        parts.parameters |= distribution.add_parameters(choices, outcome.values)
         if latents:
-            _add_conditioning(parts, given)
+            parts.add_latents()
             _add_effect_per_sd(parts, design, _reference_rows(frame, reference))
-        parts.observe([*(str(c) for x in latents for c in x.measure.columns), left])
-        recipes = {name: built.recipe for name, (built, _) in designs.items()}
-        record = parts.record() | {"recipes": recipes, "outcome": left}
-        record["outcome_columns"] = outcome_columns
-        finish("mese", frame, choices, record, tuple(parts.likelihood.sampled))
+        parts.finish("mese", **outcome.record())
     return model
 
 
@@ -161,7 +140,12 @@ def _check_latent_terms(design: Design, names: Mapping[str, Measure], marginaliz
                 f"The term {term!r} is not linear in a latent, so it cannot be integrated out. "
                 "Pass `marginalize=False`."
             )
-    used = " ".join(factor for factors in design.latent_factors for factor in factors)
+    used = {
+        word
+        for factors in design.latent_factors
+        for x in factors
+        for word in (x, *re.findall(r"`([^`]*)`", x), *re.findall(r"\w+", x))
+    }
     if unused := [name for name in names if name not in used]:
         raise ValueError(
             f"The formula does not use the latent {frames.listing(unused)}. Add it to the right "
@@ -186,28 +170,6 @@ def _stand_in_designs(
             yield np.nan_to_num(matrix, copy=False, posinf=0, neginf=0)
 
 
-def _add_conditioning(parts: LatentModel, design: Design) -> None:
-    by_latent = [
-        coefficients(
-            parts.priors,
-            design.terms,
-            [design.matrix],
-            centre=latent.measure.origin,
-            scale=latent.measure.unit,
-            mean_zero=not latent.measure.sets_location,
-            key="conditioning_coef",
-            latent=latent.name,
-        )
-        for latent in parts.likelihood.latents
-    ]
-    pm.modelcontext(None).add_coord("latent", parts.names)
-    parts.priors.variables["conditioning_coef"] = "conditioning_coef"
-    parts.parameters["conditioning_coef"] = pm.Deterministic(
-        "conditioning_coef", pt.stack(by_latent), dims=("latent", "conditioning_term")
-    )
-    parts.add_latents(parts.parameters["conditioning_coef"])
-
-
 def _reference_rows(frame: pd.DataFrame, reference: str | None) -> np.ndarray:
     chosen = np.ones(len(frame), bool) if reference is None else frames.flags(frame, reference) == 1
     if not chosen.any():
@@ -220,8 +182,8 @@ def _add_effect_per_sd(parts: LatentModel, design: Design, reference: np.ndarray
     pm.Data("reference", reference.astype(np.int8), dims="row")
     means, _ = parts.units.moments(design.matrix, reference)
     coef, effects = parts.parameters["coef"], []
-    for at, name in enumerate(parts.names):
-        sd = pt.sqrt(parts.true_variance(at, reference))
+    for population in parts.populations:
+        name, sd = population.name, pt.sqrt(population.variance(reference))
         is_linear = shared([float(factors == (name,)) for factors in design.latent_factors])
         effect = (coef * means * is_linear).sum() * sd
         for term, factors in enumerate(design.latent_factors):

@@ -1,6 +1,6 @@
 """Change from a pretest to a posttest, and the effect of a treatment between them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -19,14 +19,13 @@ from kelley.graph.observed import observe
 from kelley.graph.precomputed import shared
 from kelley.graph.settings import new_model
 from kelley.graph.units import Units, finish
-from kelley.latent.builders.reliability import refuse_conflicts
-from kelley.latent.likelihood import Latent
-from kelley.latent.measures.measure import Prior
+from kelley.latent.measures.population import Population
 from kelley.latent.measures.score import Score
 from kelley.latent.prepost_likelihood import PrePostLikelihood
-from kelley.regression import families
-from kelley.regression.predictor import PRIOR_WIDTH, coefficients
-from kelley.regression.priors import POSITIVE, Priors, from_prior
+from kelley.regression.families.gaussian import FAMILY as GAUSSIAN
+from kelley.regression.outcome import read_outcome
+from kelley.regression.predictor import Predictor, Scale, recipes
+from kelley.regression.priors import PRIOR_WIDTH, Prior, Priors
 
 _ASSIGNMENTS = ("random", "pretest", "groups")
 _MOST_ARMS = 8
@@ -42,6 +41,7 @@ def prepost(
     reliability: float | Prior | None = None,
     within: str | None = None,
     priors: Mapping[str, Any] | None = None,
+    trust: Sequence[Any] = (),
     context: Mapping[str, Any] | None = None,
 ) -> pm.Model:
     """A posttest regressed on its pretest, as the way that treatment was assigned requires.
@@ -74,6 +74,8 @@ def prepost(
         A column of groups in the formula. `reliability` then refers to the variance within them.
     priors
         Priors or fixed numbers by key. `describe_priors` lists the keys with their defaults.
+    trust
+        Columns whose far-off values are real, and not codes for missing values or slips.
     context
         The user's own functions in the formula, by name.
 
@@ -92,12 +94,13 @@ def prepost(
     ('Intercept', 'tutored')
     """
     left, right = formulas.split_formula(formula)
-    frame, choices = frames.read_frame(data), Priors(priors)
-    post = formulas.outcome(left, frame, context=context)
-    families.check_outcome(post, "gaussian", frame, left)
+    frame, choices = frames.read_frame(data, trust=trust), Priors(priors)
+    outcome = read_outcome(left, frame, GAUSSIAN, context)
+    post = outcome.values
     frames.column(frame, pre)
     design = formulas.build_design(right, frame, context=context)
-    _check_formula(design, str(pre), formulas.outcome_columns(left, frame))
+    outcome.refuse_as_covariate(design.columns)
+    _check_formula(design, str(pre), outcome.columns)
     treatment = _treatment(design, frame, treatment, assignment)
     _check_rule(design, treatment, assignment, reliability, within)
     score, before = Score(pre, 1.0 if reliability is None else reliability, within=within).bind(
@@ -113,22 +116,19 @@ def prepost(
     # Only groups that existed already have baselines of their own to regress towards.
     baseline = design if assignment == "groups" else untreated
     if reliability is not None:
-        refuse_conflicts(
-            frame, [Latent("pre", score, 0)], values, baseline.matrix, has_outcome=True
-        )
+        score.refuse_conflict(frame, before, baseline.matrix, {"the outcome": post})
 
+    predictors = Predictor(design), Predictor(baseline, "pre_coef", "pre_design", "pre_term")
     with new_model() as model:
         is_observed = ~np.isnan(values).all(axis=1)
-        units, stored = Units.one_per_row(is_observed), {}
-        designs = {"design": (design, "term"), "pre_design": (baseline, "pre_term")}
-        for name, (built, dim) in designs.items():
-            model.add_coord(dim, built.terms)
-            stored[name] = pm.Data(name, built.matrix, dims=("row", dim))
-        parameters = _add_parameters(choices, design, baseline, score, post)
+        units = Units.one_per_row(is_observed)
+        stored = {predictor.data: predictor.store() for predictor in predictors}
+        parameters = _add_parameters(choices, *predictors, score, post)
         if reliability is not None:
-            groups = None if within is None else frames.groups(frame, within)[0]
-            _, root = units.moments(baseline.matrix, ~np.isnan(values[:, 0]), groups)
-            parameters["error_sd"] = _add_error_sd(reliability, root, parameters)
+            spread = parameters["pre_coef"], parameters["pre_sd"]
+            population = Population("pre", frame, before, units, baseline.matrix, *spread)
+            error_sd = score.stated_error_sd(population, "stated_reliability")
+            parameters["error_sd"] = pm.Deterministic("error_sd", error_sd)
         means = [units.means(built.matrix, is_observed) for built in (design, baseline)]
         _add_changes(parameters, *means)
 
@@ -147,7 +147,7 @@ def prepost(
             "effects": [term for term in design.terms if term not in untreated.terms],
             "arms": _store_arms(frame, treatment),
             "parameters": list(parameters),
-            "recipes": {name: built.recipe for name, (built, _) in designs.items()},
+            **recipes(*predictors),
         }
         finish("prepost", frame, choices, record)
     return model
@@ -240,38 +240,21 @@ def _check_pairs(
 
 
 def _add_parameters(
-    priors: Priors, design: Design, baseline: Design, pre: Score, post: np.ndarray
+    priors: Priors, outcome: Predictor, baseline: Predictor, pre: Score, post: np.ndarray
 ) -> dict[str, TensorVariable]:
-    centre, scale = families.predictor_scale(post, "gaussian")
-    steepest = shared(PRIOR_WIDTH * scale / pre.unit)
+    centre, unit = GAUSSIAN.link_scale(post)
+    steepest = shared(PRIOR_WIDTH * unit / pre.unit)
     slope = priors.variable("pre_slope", partial(pm.Normal, mu=0.0, sigma=steepest))
-    coef = coefficients(priors, design.terms, [design.matrix], centre=centre, scale=scale)
     if not priors.has("coef[Intercept]"):
         # The default prior is on the posttest at the mean pretest, wherever that scale starts.
-        coef -= slope * shared(pre.origin * np.eye(len(design.terms))[0])
-    pre_coef = coefficients(
-        priors, baseline.terms, [baseline.matrix], centre=pre.origin, scale=pre.unit, key="pre_coef"
-    )
-    priors.variables |= {"coef": "coef", "pre_coef": "pre_coef"}
-    parameters = {
-        "coef": pm.Deterministic("coef", coef, dims="term"),
+        centre = shared(centre) - slope * shared(pre.origin)
+    return {
+        "coef": outcome.add_coefficients(priors, Scale(centre, unit)),
         "pre_slope": slope,
-        "pre_coef": pm.Deterministic("pre_coef", pre_coef, dims="pre_term"),
+        "pre_coef": baseline.add_coefficients(priors, Scale(pre.origin, pre.unit)),
+        **GAUSSIAN.add_parameters(priors, post),
+        "pre_sd": priors.sd("pre_sd", pre.unit),
     }
-    for name, unit in (("residual_sd", scale), ("pre_sd", pre.unit)):
-        default = partial(pm.HalfNormal, sigma=shared(PRIOR_WIDTH * unit))
-        parameters[name] = priors.variable(name, default, bounds=POSITIVE)
-    return parameters
-
-
-def _add_error_sd(
-    reliability: Any, root: TensorVariable, parameters: Mapping[str, TensorVariable]
-) -> TensorVariable:
-    """A function of the parameters, so that it carries the uncertainty of the variance."""
-    stated = from_prior(reliability, "`reliability`", "stated_reliability", None)
-    variance = parameters["pre_sd"] ** 2 + ((root @ parameters["pre_coef"]) ** 2).sum()
-    # Two roots, since one would have no gradient at a reliability of 1.
-    return pm.Deterministic("error_sd", pt.sqrt(1 / stated - 1) * pt.sqrt(variance))
 
 
 def _add_changes(

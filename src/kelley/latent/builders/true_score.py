@@ -1,24 +1,16 @@
 """True scores, given each person's group."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pymc as pm
 
 from kelley.data import formulas, frames
 from kelley.graph.settings import new_model
-from kelley.graph.units import finish
-from kelley.latent.builders.latent_model import (
-    LatentModel,
-    bind_latents,
-    check_latents,
-    refuse_reuse,
-)
-from kelley.latent.builders.reliability import refuse_conflicts
+from kelley.latent.builders.latent_model import LatentModel, bind_latents, check_latents
 from kelley.latent.likelihood import LatentLikelihood
 from kelley.latent.measures.measure import Measure
-from kelley.latent.measures.score import Score
-from kelley.regression.predictor import add_coef
+from kelley.regression.predictor import Predictor
 from kelley.regression.priors import Priors
 
 
@@ -29,6 +21,7 @@ def true_score(
     latent: Mapping[str, Measure],
     marginalize: bool = True,
     priors: Mapping[str, Any] | None = None,
+    trust: Sequence[Any] = (),
     context: Mapping[str, Any] | None = None,
 ) -> pm.Model:
     """A regression of a latent on covariates: Kelley's estimates, or an IRT latent regression.
@@ -54,6 +47,8 @@ def true_score(
         False keeps the latent as a variable.
     priors
         Priors or fixed numbers by key. `describe_priors` lists the keys with their defaults.
+    trust
+        Columns whose far-off values are real, and not codes for missing values or slips.
     context
         The user's own functions in the formula, by name.
 
@@ -79,42 +74,19 @@ def true_score(
             f"{frames.listing(measures) or 'nothing'}. For several latents use `mese`."
         )
     # In a frame that holds only the measure, an empty row is a person who answered nothing.
-    frame = frames.read_frame(data, keep_empty=True)
+    frame = frames.read_frame(data, keep_empty=True, trust=trust)
     if frame.shape[1] > len(measures[left].columns):
-        frame = frames.read_frame(frame)
+        frame = frames.read_frame(frame, trust=trust)
     design = formulas.build_design(right, frame, latents=measures, context=context)
     if any(design.latent_factors):
         raise ValueError(f"The latent {left!r} cannot be on both sides of the formula.")
     latents, values = bind_latents(measures, frame)
-    refuse_reuse(latents, design.columns)
-    refuse_conflicts(frame, latents, values, design.matrix, has_outcome=False)
-    measure = latents[0].measure
-    is_pair = (
-        isinstance(measure, Score) and measure.kind == "congeneric" and len(measure.columns) == 2
-    )
-    if is_pair and len(design.terms) < 2:
-        raise ValueError(
-            'Two congeneric scores alone do not identify the model. Use `kind="parallel"`, or add '
-            "a third score."
-        )
-
     with new_model() as model:
         likelihood = LatentLikelihood(latents, (), None, (), ())
-        parts = LatentModel(
-            frame, likelihood, values, {"design": (design, "term")}, choices, marginalize
-        )
-        coef = parts.parameters["coef"] = add_coef(
-            choices,
-            design.terms,
-            [design.matrix],
-            centre=measure.origin,
-            scale=measure.unit,
-            mean_zero=not measure.sets_location,
-        )
-        parts.add_latents(coef[None])
-        if isinstance(measure, Score):
-            pm.Deterministic("paradox_gap", (1 - parts.reliability[0]) * coef, dims="term")
-        parts.observe(list(map(str, measure.columns)))
-        record = parts.record() | {"recipes": {"design": design.recipe}}
-        finish("true_score", frame, choices, record, tuple(parts.likelihood.sampled))
+        parts = LatentModel(frame, likelihood, values, [Predictor(design)], choices, marginalize)
+        parts.add_latents()
+        if latents[0].measure.is_normal:
+            gap = (1 - parts.reliability[0]) * parts.parameters["coef"]
+            pm.Deterministic("paradox_gap", gap, dims="term")
+        parts.finish("true_score")
     return model

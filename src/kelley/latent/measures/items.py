@@ -11,8 +11,10 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from kelley.graph.coordinates import rescaled, transformed
+from kelley.graph.kernel_ops import CompiledOp
 from kelley.graph.precomputed import shared
-from kelley.kernels import curves
+from kelley.kernels.curves import Test, information, log_probabilities
 from kelley.latent.measures.item_curves import item_logp
 from kelley.latent.measures.item_table import (
     BINARY_KINDS,
@@ -21,11 +23,16 @@ from kelley.latent.measures.item_table import (
     read_items,
     table_from_parameters,
 )
-from kelley.latent.measures.measure import Measure, Parameters, Prior, PriorSource
+from kelley.latent.measures.measure import Measure, Parameters
+from kelley.latent.measures.ml_scores import expected_scores, ml_scores
+from kelley.latent.measures.population import Population
+from kelley.regression.priors import Prior, Priors
 
 _COMMON_SLOPE_KINDS = ("rasch", "pcm")
 # The variance of a logistic's best normal approximation, 1.7 squared.
 _LOGISTIC_VARIANCE = 2.9
+_POPULATION = np.linspace(-4, 4, 24)
+_POPULATION_SHARES = np.exp(-(_POPULATION**2) / 2) / np.exp(-(_POPULATION**2) / 2).sum()
 
 
 class Items(Measure):
@@ -81,6 +88,10 @@ class Items(Measure):
         self._coding = copy.deepcopy({"categories": categories, "missing": missing})
         check_item_arguments(self.columns, **self._given, **self._coding)
 
+    @property
+    def has_curves(self) -> bool:  # type: ignore[override]
+        return type(self).logp is Items.logp
+
     @cached_property
     def table(self) -> ItemTable:
         """Settled by `bind`. Before that, only fixed items have one."""
@@ -106,7 +117,7 @@ class Items(Measure):
     def read(self, frame: pd.DataFrame) -> np.ndarray:
         return self.table.recode(frame)
 
-    def parameters(self, priors: PriorSource) -> dict[str, TensorVariable]:
+    def parameters(self, priors: Priors) -> dict[str, TensorVariable]:
         names, owners = np.array(self.table.names), self._owners
         has_slope, guesses, is_difficulty, is_threshold = self._estimated
         made: dict[str, TensorVariable] = {}
@@ -129,7 +140,7 @@ class Items(Measure):
         add("threshold", labels[is_threshold], prior, dim="item_step", ordered=ordered)
         return made
 
-    def test(self, parameters: Parameters, xp: Any = np) -> curves.Test:
+    def curves(self, parameters: Parameters, xp: Any = np) -> Test:
         """Every item's curve, as the kernels take it, from the estimated items' parameters."""
         _, guesses, is_difficulty, is_threshold = self._estimated
         table, owners = self.table, self._owners
@@ -146,18 +157,45 @@ class Items(Measure):
     def logp(
         self, values: TensorVariable, latent: TensorVariable, parameters: Parameters
     ) -> TensorVariable:
-        return item_logp(values, latent, self.test(parameters, pt), self._are("3pl"))
+        return item_logp(values, latent, self.curves(parameters, pt), self._are("3pl"))
 
     def draw(
         self, rng: np.random.Generator, latent: np.ndarray, parameters: Parameters
     ) -> np.ndarray:
-        [logp] = curves.log_probabilities(latent[:, 0], *self.test(parameters))
+        [logp] = log_probabilities(latent[:, 0], *self.curves(parameters))
         # Each item's probabilities sum to 1, so item j's part of the running sum starts at j.
         running = np.exp(logp).cumsum(axis=1)
         items = np.arange(len(self.columns))
         first_cell, counts = self.first_step[:-1] + items, np.diff(self.first_step)
         targets = (items + rng.random((len(latent), len(items))))[:, np.repeat(items, counts + 1)]
         return np.minimum(np.add.reduceat(running < targets, first_cell, axis=1, dtype=int), counts)
+
+    def expected(self, latent: np.ndarray, parameters: Parameters) -> np.ndarray:
+        return expected_scores(latent[:, 0], self.curves(parameters))
+
+    def observed_score(self, values: np.ndarray, parameters: Parameters) -> np.ndarray:
+        return ml_scores(values, self.curves(parameters))
+
+    def marginal_reliability(self, population: Population, parameters: Parameters) -> Any:
+        is_seen = ~np.isnan(population.values)
+        tested = is_seen.any(axis=1)
+        theta = population.mean(tested) + pt.sqrt(population.variance(tested)) * _POPULATION
+        *curves, first_step, is_partial = self.curves(parameters, pt)
+        ratio = population.sd**2 * CompiledOp(information.path, (0,))(
+            theta,
+            population.units.means(is_seen, tested),
+            *curves,
+            shared(first_step),
+            shared(is_partial),
+        )
+        return (ratio / (1 + ratio) * _POPULATION_SHARES).sum()
+
+    def to_record(self) -> dict[str, Any]:
+        return {"items": self.table.to_json()} if type(self) is Items else super().to_record()
+
+    @classmethod
+    def from_record(cls, saved: Mapping[str, Any]) -> Items:
+        return cls.from_table(ItemTable.from_json(saved))
 
     def reparametrised(
         self, variables: Mapping[str, str], values: Parameters, point: Parameters
@@ -168,7 +206,7 @@ class Items(Measure):
         steps. The map is two shears, so it keeps volumes.
         """
         _, guesses, is_difficulty, _ = self._estimated
-        names = f"{variables.get('guessing')}_logodds__", f"{variables.get('difficulty')}_logit"
+        names = f"{variables.get('guessing')}_logodds__", f"{variables.get('difficulty')}_z__"
         shapes = [np.shape(point.get(name, 0)) for name in names]
         if shapes != [(guesses.sum(),), (is_difficulty.sum(),)]:
             return {}
@@ -217,19 +255,32 @@ class Items(Measure):
         counts = np.diff(self.first_step)[owners]
         offsets = np.flatnonzero(chosen) - self.first_step[owners] - counts // 2
         is_gap = self._are("graded")[owners] & (offsets != 0)
-        logits = pm.Normal(f"{name}_logit", 0.0, 3.0, shape=shared((~is_gap).sum()))
-        if is_gap.any():
-            gaps = pm.LogNormal(f"{name}_gap", 0.0, 1.2, shape=shared(is_gap.sum()))
-            anchor = np.arange(len(owners)) - offsets * is_gap
-            gaps_before = np.cumsum(is_gap) - (is_gap & (offsets < 0))
-            passed = pt.concatenate([pt.zeros(1), gaps.cumsum()])
-            spans = passed[shared(gaps_before)] - passed[shared(gaps_before[anchor])]
-            logits = logits[shared(np.cumsum(~is_gap)[anchor] - 1)] + spans
         spread = pt.sqrt(slopes[shared(owners)] ** -2 + shared(self.unit**2 / _LOGISTIC_VARIANCE))
-        return shared(self.origin) + logits * spread
+        if not is_gap.any():
+            base = pm.Normal.dist(0.0, 3.0, shape=shared(len(owners)))
+            return rescaled(name, base, shared(self.origin), spread, dims)
+        at, sides = np.arange(len(owners)), np.sign(offsets) * is_gap
+        layout = map(
+            shared, (self.origin, is_gap, at - offsets * is_gap, at + (sides > 0), at - sides)
+        )
+        base = pm.Normal.dist(0.0, shared(np.where(is_gap, 1.2, 3.0)))
+        return transformed(name, base, _ordered_steps, _logits_and_gaps, spread, *layout, dims=dims)
 
     def conditions(self, parameters: Parameters) -> list[TensorVariable]:
         return [parameters["guessing"] >= 0] if "guessing" in parameters else []
+
+
+def _ordered_steps(
+    z: Any, spread: Any, origin: Any, is_gap: Any, middle: Any, end: Any, _: Any
+) -> Any:
+    """From each item's `middle` logit, and the logs of the gaps that lead out to the others."""
+    passed = pt.concatenate([pt.zeros(1), (is_gap * pt.exp(z)).cumsum()])
+    return origin + spread * (z[middle] + passed[end] - passed[middle])
+
+
+def _logits_and_gaps(steps: Any, spread: Any, origin: Any, is_gap: Any, *places: Any) -> Any:
+    logits = (steps - origin) / spread
+    return pt.where(is_gap, pt.log(abs(logits - logits[places[-1]])), logits)
 
 
 def _merged(

@@ -1,35 +1,18 @@
 """The protocol that every measure follows."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from pytensor.tensor import TensorVariable
 
 from kelley.data.screening import measurements
+from kelley.kernels.curves import Test
+from kelley.latent.measures.population import Population
+from kelley.regression.priors import Priors
 
 Parameters = Mapping[str, Any]
-Prior = Callable[..., TensorVariable]
-
-
-class PriorSource(Protocol):
-    def variable(
-        self,
-        key: str,
-        default: Prior,
-        labels: Sequence[str] | None = None,
-        *,
-        dim: str = "indicator",
-        bounds: tuple[float, float] = (-np.inf, np.inf),
-        ordered: np.ndarray | None = None,
-    ) -> TensorVariable:
-        """A model variable named `key`, from the user's `priors=` or else `default(name, dims=)`.
-
-        With `labels` it is a vector, and `key[label]` sets the prior of one element. Fixed
-        numbers must lie within `bounds`. Neighbours with the same `ordered` code, unless it is -1,
-        are sorted if they come from a user's prior.
-        """
 
 
 class Indicator(NamedTuple):
@@ -68,7 +51,12 @@ class Measure:
     nodes = 49
     """Quadrature nodes. Where they are too few for an error under 1e-6, `logp` is NaN."""
 
-    def parameters(self, priors: PriorSource) -> dict[str, TensorVariable]:
+    is_normal = False
+    """True if it gives `indicators`, so that its latent has a closed form."""
+    has_curves = False
+    """True if it gives `curves`, so that the kernels can integrate its latent."""
+
+    def parameters(self, priors: Priors) -> dict[str, TensorVariable]:
         """Create the measure's model variables, each through `priors.variable`."""
         raise NotImplementedError(f"{type(self).__name__} must define `parameters`.")
 
@@ -99,6 +87,66 @@ class Measure:
     def read(self, frame: pd.DataFrame) -> np.ndarray:
         """The values (person, column), NaN where blank."""
         return np.column_stack([measurements(frame, c, allow_missing=True) for c in self.columns])
+
+    def row_data(self, frame: pd.DataFrame, *, is_drawn: bool = False) -> dict[str, np.ndarray]:
+        """Known numbers by row, which reach its methods among the parameters.
+
+        `is_drawn` says that every row is to get new values.
+        """
+        return {}
+
+    def refuse_conflict(
+        self,
+        frame: pd.DataFrame,
+        values: np.ndarray,
+        covariates: np.ndarray,
+        others: Mapping[str, np.ndarray],
+    ) -> None:
+        """Refuse a description that the covariates and `others`, by what they are, rule out."""
+
+    def has_exact_values(self, frame: pd.DataFrame) -> bool:
+        return False
+
+    def groupings(self) -> list[Any]:
+        """The columns of groups that it names."""
+        return []
+
+    def add_parameters(self, priors: Priors, population: Population) -> dict[str, TensorVariable]:
+        """`parameters`, for a measure that also needs its latent's distribution."""
+        return self.parameters(priors)
+
+    def marginal_reliability(self, population: Population, parameters: Parameters) -> Any:
+        """The latent's share of its variance given the covariates; None if it has no formula."""
+        return None
+
+    def indicators(self, parameters: Parameters) -> list[Indicator]:
+        """How each column depends on the latent."""
+        raise NotImplementedError
+
+    def curves(self, parameters: Parameters, xp: Any = np) -> Test:
+        """Every item's curve, as the kernels take it."""
+        raise NotImplementedError
+
+    def reparametrised(
+        self, variables: Mapping[str, str], values: Parameters, point: Parameters
+    ) -> dict[str, TensorVariable]:
+        """See `Likelihood.reparametrised`. `variables` names each parameter's model variable."""
+        return {}
+
+    def expected(self, latent: np.ndarray, parameters: Parameters) -> np.ndarray:
+        """The mean of `draw`."""
+        raise ValueError(
+            f'`kind="mean"` needs {type(self).__name__} to define `expected(latent, parameters)`, '
+            "the mean of its `draw`."
+        )
+
+    def to_record(self) -> dict[str, Any]:
+        """What a fit stores of it. A fit stores no code, so your own measure is passed again."""
+        return {"custom": type(self).__name__}
+
+    def observed_score(self, values: np.ndarray, parameters: Parameters) -> np.ndarray:
+        """The best score that uses nothing but the person's own values."""
+        return self.raw_score(values)
 
     def raw_score(self, values: np.ndarray) -> np.ndarray:
         """The mean of a person's values, NaN if all are blank."""

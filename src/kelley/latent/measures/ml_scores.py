@@ -20,9 +20,7 @@ def ml_scores(responses: np.ndarray, test: Test) -> np.ndarray:
     grid = np.linspace(low, high, _NODES)
     logp = log_probabilities(grid, *test)[0].T
     counts = np.diff(first_step)
-    category = np.concatenate([np.arange(count + 1) for count in counts])
-    first_cell = first_step[:-1] + np.arange(len(slopes))
-    expected = np.add.reduceat(np.exp(logp) * category[:, None], first_cell)
+    expected = expected_scores(grid, test).T
 
     scores = np.full(len(responses), np.nan)
     for start in range(0, len(responses), _CHUNK):
@@ -39,6 +37,16 @@ def ml_scores(responses: np.ndarray, test: Test) -> np.ndarray:
         own = low + position * (grid[1] - grid[0])
         scores[start : start + _CHUNK] = np.where(answered.any(axis=1), own, np.nan)
     return scores
+
+
+def expected_scores(theta: np.ndarray, test: Test) -> np.ndarray:
+    """The mean category, counted from 0, of each item (columns) at each value of the latent."""
+    first_step = test[3]
+    category = np.concatenate([np.arange(count + 1) for count in np.diff(first_step)])
+    first_cell = first_step[:-1] + np.arange(len(first_step) - 1)
+    return np.add.reduceat(
+        np.exp(log_probabilities(theta, *test)[0]) * category, first_cell, axis=1
+    )
 
 
 def _peak(heights: np.ndarray) -> np.ndarray:

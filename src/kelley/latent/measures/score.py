@@ -1,7 +1,6 @@
 """A latent measured by scores with normal error."""
 
 import copy
-import numbers
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -13,10 +12,15 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from kelley.data import frames, screening
-from kelley.graph.precomputed import shared
-from kelley.latent.measures.measure import Indicator, Measure, Parameters, Prior, PriorSource
+from kelley.data.collinearity import least_squares
+from kelley.graph.coordinates import rescaled
+from kelley.graph.precomputed import precompute, shared
+from kelley.latent.measures import score_checks
+from kelley.latent.measures.measure import Indicator, Measure, Parameters
+from kelley.latent.measures.population import Population
+from kelley.regression.priors import Prior, Priors, from_prior
 
-_REPLICATE_KINDS = ("parallel", "congeneric")
+_SE_BINS = 256
 
 
 class Score(Measure):
@@ -41,7 +45,8 @@ class Score(Measure):
 
     Notes
     -----
-    Adds the variable `error_sd`, the root mean square where `se` is a column.
+    Adds the variable `error_sd`. Where `se` is a column, it is the one SD that would give the
+    rows' average reliability.
 
     Examples
     --------
@@ -50,10 +55,9 @@ class Score(Measure):
     >>> two = kl.Score(["form_a", "form_b"], kind="parallel")
     """
 
-    sets_scale = sets_location = True
+    sets_scale = sets_location = is_normal = True
     _means: np.ndarray
     _sds: np.ndarray
-    _known_sd: float
 
     def __init__(
         self,
@@ -70,7 +74,7 @@ class Score(Measure):
         self.columns = list(column) if is_list else [column]
         self.reliability, self.se, self.within = reliability, se, within
         self.kind = kind or ("parallel" if len(self.columns) > 1 else None)
-        self._check_arguments()
+        score_checks.check_arguments(self.columns, reliability, se, within, self.kind)
 
     @property
     def has_row_errors(self) -> bool:
@@ -84,10 +88,8 @@ class Score(Measure):
                 problem = "is constant" if distinct else "has no value with a finite SE"
                 raise ValueError(f"The score {frames.show(name)} {problem}. Check the column.")
         bound._means, bound._sds = np.nanmean(values, axis=0), np.nanstd(values, axis=0)
-        bound._known_sd = 0.0
         if self.se is not None:
             errors = self.errors(frame)[~np.isnan(values[:, 0])]
-            bound._known_sd = float(np.sqrt(np.mean(errors**2)))
             bound._sds = np.maximum(bound._sds, np.median(errors))
         bound.origin, bound.unit = float(bound._means[0]), float(bound._sds[0]) or 1.0
         if self.kind == "parallel" and not np.any(np.diff(np.sort(values), axis=1) > 0):
@@ -114,111 +116,152 @@ class Score(Measure):
         frames.refuse_rows(frame, ~is_blank & ~(errors >= 0), self.se, errors, problem)
         return np.where(is_blank, np.inf, errors)
 
-    def parameters(
-        self, priors: PriorSource, error_variance: TensorVariable | None = None
-    ) -> dict[str, TensorVariable]:
-        """With a `reliability`, the builder supplies the `error_variance` that it implies."""
-        names = list(map(str, self.columns))
-        is_congeneric = self.kind == "congeneric"
+    def row_data(self, frame: pd.DataFrame, *, is_drawn: bool = False) -> dict[str, np.ndarray]:
+        if not self.has_row_errors:
+            return {}
+        if is_drawn:
+            errors = frames.numbers(frame, self.se, allow_missing=True, allow_infinite=True)
+            problem = "a new row needs the finite `se` that its next score would have"
+            frames.refuse_rows(frame, ~np.isfinite(errors) | (errors < 0), self.se, errors, problem)
+        else:
+            errors = self.errors(frame) if self.columns[0] in frame else np.zeros(len(frame))
+        return {"se": np.where(np.isfinite(errors), errors, 0.0)}
+
+    def has_exact_values(self, frame: pd.DataFrame) -> bool:
+        return self.reliability == 1 or (self.se is not None and not self.errors(frame).all())
+
+    def groupings(self) -> list[Any]:
+        return [] if self.within is None else [self.within]
+
+    def refuse_conflict(
+        self,
+        frame: pd.DataFrame,
+        values: np.ndarray,
+        covariates: np.ndarray,
+        others: Mapping[str, np.ndarray],
+    ) -> None:
+        if self.kind == "congeneric" and len(self.columns) + covariates.shape[1] + len(others) < 4:
+            raise ValueError(
+                'Two congeneric scores alone do not identify the model. Use `kind="parallel"`, or '
+                "add a third score."
+            )
+        if self.kind is None:
+            groups = None if self.within is None else frames.groups(frame, self.within)[0]
+            errors = None if self.se is None else self.errors(frame)
+            score_checks.refuse_large_error(
+                self.columns[0], values[:, 0], covariates, others, self.reliability, groups, errors
+            )
+
+    def add_parameters(self, priors: Priors, population: Population) -> dict[str, TensorVariable]:
+        names, is_congeneric = list(map(str, self.columns)), self.kind == "congeneric"
 
         def error_prior(name: str, dims: Any) -> TensorVariable:
-            if self.kind is not None:
-                sigma = self._sds if is_congeneric else self._sds[:1]
-                return pm.HalfNormal(name, shared(1.5 * sigma), dims=dims)
-            if error_variance is not None:
-                return pt.sqrt(error_variance)[None]
-            return shared([self._known_sd])
+            if self.kind is None:
+                return self.stated_error_sd(population, f"{population.name}_stated_reliability")[
+                    None
+                ]
+            return pm.HalfNormal(
+                name, shared(1.5 * self._sds[: None if is_congeneric else 1]), dims=dims
+            )
 
         labels = names if is_congeneric else [" & ".join(names)]
+        if self.has_row_errors and (priors.has("error_sd") or priors.has(f"error_sd[{labels[0]}]")):
+            raise ValueError(
+                f"The column {self.se!r} gives the errors. Remove `error_sd` from `priors`."
+            )
         made = {
             "error_sd": priors.variable(
                 "error_sd", error_prior, labels, dim="score", bounds=(0, np.inf)
             )
         }
         if is_congeneric:
-            sds, means = shared(self._sds[1:]), shared(self._means[1:])
-            variable = partial(priors.variable, labels=names[1:], dim="later_score")
+            sds = shared(self._sds[1:])
 
-            def standard(name: str, dims: Any) -> TensorVariable:
-                return sds * pm.Normal(f"{name}_z", 0.0, 2.5, dims=dims)
+            def later(key: str, centre: Any, scale: Any) -> TensorVariable:
+                base = pm.Normal.dist(0.0, 2.5, shape=shared(len(names) - 1))
+                default = partial(rescaled, base=base, centre=centre, scale=scale)
+                return priors.variable(key, default, names[1:], dim="later_score")
 
-            loading = variable(
-                "loading", lambda name, dims: standard(name, dims) / shared(self.unit)
-            )
-            centre = means - loading * shared(self.origin)
-            intercept = variable(
-                "score_intercept", lambda name, dims: centre + standard(name, dims)
-            )
-            made |= {"loading": loading, "score_intercept": intercept}
+            made["loading"] = later("loading", 0.0, sds / shared(self.unit))
+            centre = shared(self._means[1:]) - made["loading"] * shared(self.origin)
+            made["score_intercept"] = later("score_intercept", centre, sds)
         return made
 
-    def conditions(self, parameters: Parameters) -> list[TensorVariable]:
-        return [parameters["error_sd"] >= 0]
+    def stated_error_sd(self, population: Population, prior_name: str) -> TensorVariable:
+        """From `se` or `reliability`. It follows the parameters, and shares their uncertainty."""
+        scores, frame = population.values[:, 0], population.frame
+        seen = ~np.isnan(scores)
+        if self.has_row_errors:
+            return _typical_error(self.errors(frame), population)
+        if self.se is not None or self.reliability == 1:
+            return shared(float(self.se or 0))
+        reliability, groups = from_prior(self.reliability, "`reliability`", prior_name, None), None
+        if self.within is not None:
+            groups, _ = frames.groups(frame, self.within)
+            contrast = np.cos(np.arange(groups.max() + 1.0) ** 2)[groups]
+            if np.mean(least_squares(population.conditioning, contrast)[1] ** 2) > 1e-12:
+                # The model has no means for these groups, so convert to the whole sample's figure.
+                column = np.nan_to_num(scores)[:, None]
+                within, whole = (
+                    population.units.moments(column, seen, by)[1][0, 0] for by in (groups, None)
+                )
+                reliability, groups = 1 - (1 - reliability) * (within / whole) ** 2, None
+        return pt.sqrt((1 - reliability) / reliability * population.variance(seen, groups))
 
-    def indicators(self, parameters: Parameters, row_errors: Any = None) -> list[Indicator]:
-        """How each column depends on the latent."""
+    def conditions(self, parameters: Parameters) -> list[TensorVariable]:
+        return [] if self.has_row_errors else [parameters["error_sd"] >= 0]
+
+    def indicators(self, parameters: Parameters) -> list[Indicator]:
         error_sd = parameters["error_sd"]
-        first = Indicator(0.0, 1.0, error_sd[0] if row_errors is None else row_errors)
+        first = Indicator(0.0, 1.0, parameters["se"] if "se" in parameters else error_sd[0])
         if self.kind != "congeneric":
             return [first] * len(self.columns)
         intercepts, loadings = parameters["score_intercept"], parameters["loading"]
         later = range(len(self.columns) - 1)
         return [first, *(Indicator(intercepts[at], loadings[at], error_sd[at + 1]) for at in later)]
 
-    def composite_error_variance(self, parameters: Parameters) -> Any:
-        """Of the best combination of all the columns, on the latent's scale."""
-        indicators = self.indicators(parameters)
-        if self.kind != "congeneric":
-            return indicators[0].error_sd ** 2 / len(indicators)
-        return 1 / sum((reading.loading / reading.error_sd) ** 2 for reading in indicators)
+    def expected(self, latent: np.ndarray, parameters: Parameters) -> np.ndarray:
+        return np.stack(
+            [a + b * latent[..., 0] for a, b, _ in self.indicators(parameters)], axis=-1
+        )
 
-    def to_json(self) -> dict[str, Any]:
+    def draw(
+        self, rng: np.random.Generator, latent: np.ndarray, parameters: Parameters
+    ) -> np.ndarray:
+        columns = [
+            rng.normal(a + b * latent[..., 0], sd) for a, b, sd in self.indicators(parameters)
+        ]
+        return np.stack(columns, axis=-1)
+
+    def marginal_reliability(self, population: Population, parameters: Parameters) -> Any:
+        """Of the best combination of all the columns."""
+        indicators = self.indicators(parameters)
+        if self.kind == "congeneric":
+            error = 1 / sum((loading / sd) ** 2 for _, loading, sd in indicators)
+        else:
+            error = indicators[0].error_sd ** 2 / len(indicators)
+        return population.sd**2 / (population.sd**2 + error)
+
+    def to_record(self) -> dict[str, Any]:
         """What the likelihood and new rows need; the rest is in the fit's variables."""
         se = self.se if self.has_row_errors or self.se is None else float(self.se)
-        return {"columns": list(map(str, self.columns)), "kind": self.kind, "se": se}
+        saved = {"columns": list(map(str, self.columns)), "kind": self.kind, "se": se}
+        return {"score": saved} if type(self) is Score else super().to_record()
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> Score:
+    def from_record(cls, saved: Mapping[str, Any]) -> Score:
         score = cls.__new__(cls)
         score.columns, score.kind, score.se = saved["columns"], saved["kind"], saved["se"]
         return score
 
-    def _check_arguments(self) -> None:
-        given = [name for name in ("reliability", "se") if getattr(self, name) is not None]
-        if self.kind is not None:
-            if self.kind not in _REPLICATE_KINDS:
-                raise ValueError(f'`kind` must be "parallel" or "congeneric", not {self.kind!r}.')
-            if len(self.columns) < 2:
-                raise ValueError("`kind` describes replicates. List two or more columns.")
-            if given:
-                raise ValueError(
-                    f"Replicates estimate their own error. Drop `{given[0]}`, or pass one column."
-                )
-        elif len(given) != 1 or not self.columns:
-            raise ValueError(
-                "A single score needs either `reliability=` or `se=`, and not both. Or list "
-                "replicate columns, whose error is estimated."
-            )
-        if self.within is not None and self.reliability is None:
-            raise ValueError("`within` says what `reliability` refers to. Give that, or drop it.")
-        value: Any = self.reliability
-        if not (value is None or is_prior(value) or (_is_number(value) and 0 < value <= 1)):
-            raise ValueError(
-                f"`reliability` must be above 0 and at most 1, such as 0.8, or a prior, not "
-                f"{value!r}."
-            )
-        value = self.se
-        if not (
-            value is None or self.has_row_errors or (_is_number(value) and 0 <= value < np.inf)
-        ):
-            raise ValueError(
-                f"`se` must be a finite number, zero or more, or a column's name, not {value!r}."
-            )
 
-
-def is_prior(value: Any) -> bool:
-    return callable(value) or hasattr(value, "to_pymc")
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+def _typical_error(errors: np.ndarray, population: Population) -> TensorVariable:
+    """The SD whose reliability is the rows' average. One huge SE would swing a mean square."""
+    rows = np.flatnonzero(np.isfinite(errors))
+    bins = np.array_split(rows[np.argsort(errors[rows])], min(_SE_BINS, len(rows)))
+    squares = shared([np.median(errors[own]) ** 2 for own in bins])
+    [shares] = precompute(
+        lambda weights: [[weights[own].sum() for own in bins]], population.units.row_weights
+    )
+    precisions = shares / (population.sd**2 + squares)
+    return pt.sqrt((precisions * squares).sum() / precisions.sum())

@@ -9,7 +9,8 @@ from arviz_plots import PlotCollection
 
 from kelley.data import frames
 from kelley.data.labels import decode_index
-from kelley.results.plots.canvas import MUTED, PALETTE, legend, literal, panels
+from kelley.results.plots.canvas import MUTED, PALETTE, legend, literal, panels, refuse_many_groups
+from kelley.results.reader import read_fit
 
 _MOST_POINTS = 3000
 
@@ -65,18 +66,15 @@ type _Scores = tuple[np.ndarray, list[Any], np.ndarray, pd.Index, np.ndarray]
 
 
 def _from_fit(idata: xr.DataTree) -> _Scores:
-    from kelley.latent.prepost_reader import PrePostFit
-    from kelley.results.reader import read_fit
 
     fit = read_fit(idata)
-    if not isinstance(fit, PrePostFit):
+    if fit.builder != "prepost":
         fit.refuse("plot.prepost")
-    codes, labels = np.zeros(len(fit.scores), int), pd.Index(["all"])
+    codes, labels = np.zeros(len(fit.values), int), pd.Index(["all"])
     if fit.record["arms"] is not None:
         codes = fit.data("arm")
         labels = decode_index(fit.record["arms"]).rename(fit.record["treatment"])
-    weights = np.ones(len(codes)) if fit.survey is None else fit.survey.weights
-    return fit.scores, fit.labels("column"), codes, labels, weights
+    return fit.values, fit.labels("column"), codes, labels, fit.weights
 
 
 def _from_frame(data: Any, pre: Any, post: Any, by: Any) -> _Scores:
@@ -87,8 +85,5 @@ def _from_frame(data: Any, pre: Any, post: Any, by: Any) -> _Scores:
     codes, labels = np.zeros(len(frame), int), pd.Index(["all"])
     if by is not None:
         codes, labels = frames.groups(frame, by)
-    if len(labels) > len(PALETTE):
-        raise ValueError(
-            f"`by` has {len(labels)} groups; at most {len(PALETTE)} can be told apart."
-        )
+    refuse_many_groups(len(labels))
     return scores, [pre, post], codes, labels.rename(by), np.ones(len(frame))

@@ -1,6 +1,6 @@
 """Proportions that differ between units."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,7 @@ from kelley.data import frames
 from kelley.graph.settings import new_model
 from kelley.rates.builders.count_model import CountModel
 from kelley.rates.likelihood import BetaBinomial
-from kelley.regression.families import warn_of_separation
-from kelley.regression.predictor import add_coef
+from kelley.regression.families.bernoulli import FAMILY as BERNOULLI
 
 
 def beta_binomial(
@@ -24,6 +23,7 @@ def beta_binomial(
     unit: Hashable | None = None,
     marginalize: bool = True,
     priors: Mapping[str, Any] | None = None,
+    trust: Sequence[Any] = (),
     context: Mapping[str, Any] | None = None,
 ) -> pm.Model:
     """Successes out of trials, for the arms of an A/B test or any other proportions.
@@ -48,6 +48,8 @@ def beta_binomial(
         False keeps each unit's `probability` as a variable.
     priors
         Priors or fixed numbers by key. `describe_priors` lists the keys with their defaults.
+    trust
+        Columns whose far-off values are real, and not codes for missing values or slips.
     context
         The user's own functions in the formula, by name.
 
@@ -63,7 +65,7 @@ def beta_binomial(
     >>> "concentration" in kl.beta_binomial("conversions ~ 1", arms, trials="trials").named_vars
     True
     """
-    parts = CountModel(formula, data, {"trials": trials, "unit": unit}, priors, context)
+    parts = CountModel(formula, data, {"trials": trials, "unit": unit}, priors, trust, context)
     panel = parts.panel
     differs = panel.design != panel.design[panel.cells[panel.unit_code, 0]]
     if differs.any():
@@ -83,19 +85,16 @@ def beta_binomial(
     outcomes = np.where([successes > 0, successes < sizes], [[1.0], [0.0]], np.nan).ravel()
     by_unit = np.tile(panel.design[panel.cells[:, 0]], (2, 1))
     if len(parts.design.terms) > 1:
-        warn_of_separation(outcomes, by_unit, parts.design.terms)
+        BERNOULLI.warn_of_design(outcomes, by_unit, parts.design.terms)
     pooled = (successes.sum() + 0.5) / (sizes.sum() + 1)
 
     with new_model() as model:
-        parts.store()
-        coef = parts.parameters["coef"] = add_coef(
-            parts.priors, parts.design.terms, [panel.design], centre=special.logit(pooled), scale=1
-        )
+        parts.store(special.logit(pooled))
         # With this factor, the relative spread is about the SD of the units' log odds.
         concentration = parts.spread_prior("concentration", 1 / (pooled * (1 - pooled)))
         parts.parameters["concentration"] = concentration
         if not marginalize:
-            logit = (parts.data["design"] @ coef)[parts.data["cells"][:, 0]]
+            logit = (parts.data["design"] @ parts.parameters["coef"])[parts.data["cells"][:, 0]]
             alpha, beta = concentration * pt.sigmoid(logit), concentration * pt.sigmoid(-logit)
             parts.parameters["probability"] = pm.Beta("probability", alpha, beta, dims="unit")
         parts.observe(BetaBinomial())

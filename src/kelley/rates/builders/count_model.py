@@ -11,14 +11,14 @@ from pytensor.tensor import TensorVariable
 from kelley.data import formulas, frames
 from kelley.data.labels import encode_index, encode_label
 from kelley.data.limits import refuse_large_data
+from kelley.graph.coordinates import transformed
 from kelley.graph.observed import Likelihood, observe
 from kelley.graph.precomputed import shared
 from kelley.graph.units import Units, finish
 from kelley.rates.panels import STORED, read_panel
-from kelley.regression.priors import Priors
-
-# A variable that stands at zero has no log-density.
-ABOVE_ZERO = (np.finfo(float).tiny, np.inf)
+from kelley.regression.outcome import Outcome
+from kelley.regression.predictor import Predictor, Scale, recipes
+from kelley.regression.priors import ABOVE_ZERO, Priors
 
 
 class CountModel:
@@ -30,34 +30,34 @@ class CountModel:
         data: Any,
         columns: Mapping[str, Any],
         priors: Mapping[str, Any] | None,
+        trust: Any,
         context: Mapping[str, Any] | None,
     ) -> None:
-        self.priors, self.frame = Priors(priors), frames.read_frame(data)
+        self.priors, self.frame = Priors(priors), frames.read_frame(data, trust=trust)
         left, right = formulas.split_formula(formula)
         self.columns = {"outcome": left, **columns}
         self.design = formulas.build_design(right, self.frame, context=context)
-        self.outcome_columns = formulas.outcome_columns(left, self.frame)
-        if both := [name for name in self.outcome_columns if name in self.design.columns]:
-            raise ValueError(f"{frames.listing(both)} is on both sides of the formula. Keep one.")
+        self.predictor = Predictor(self.design)
         self.panel, self.unit_labels, self.periods = read_panel(
             self.frame, self.design.matrix, self.columns, context=context
         )
+        self.outcome = Outcome(left, self.panel.counts, formulas.outcome_columns(left, self.frame))
+        self.outcome.refuse_as_covariate(self.design.columns)
         if not self.panel.seen.any():
             raise ValueError(f"{left!r} has no counts: every row is blank or has a size of 0.")
         refuse_large_data(self.panel.units, int(np.bincount(self.panel.unit_code).max()))
         self.parameters: dict[str, TensorVariable] = {}
 
-    def store(self) -> None:
+    def store(self, centre: float) -> None:
+        """Add the data, and `coef` with its default prior about `centre`."""
         panel, model = self.panel, pm.modelcontext(None)
         place = np.where(panel.has_data, np.cumsum(panel.has_data) - 1, -1)
         self.units = Units(place[panel.unit_code], "unit")
-        model.add_coord("term", self.design.terms)
         model.add_coord("slot", length=panel.cells.shape[1])
-        self.data = {
-            name: pm.Data(name, array, dims=("row", "term")[: array.ndim])
-            for name, array in ((name, getattr(panel, name)) for name in STORED)
-        }
+        self.data = {"design": self.predictor.store()}
+        self.data |= {name: pm.Data(name, getattr(panel, name), dims="row") for name in STORED[1:]}
         del self.data["unit_code"]
+        self.parameters["coef"] = self.predictor.add_coefficients(self.priors, Scale(centre, 1.0))
         self.data["cells"] = pm.Data("cells", panel.cells[panel.has_data], dims=("unit", "slot"))
 
     def spread_prior(
@@ -69,12 +69,20 @@ class CountModel:
         `is_doubtful` leaves more: the distribution function is the exponential's square root.
         """
 
-        def default(name: str, dims: Any) -> TensorVariable:
-            # Sampled as a normal quantile: its logarithm has a long tail where spread is absent.
-            z = pm.Normal(f"{name}_z", 0.0, 1.0) / np.sqrt(2)
-            below, above = pt.erfc(-z) / 2, pt.erfc(z) / 2
+        # Sampled as a normal quantile: its logarithm has a long tail where spread is absent.
+        def value_of(z: Any, scale: Any) -> TensorVariable:
+            below, above = pt.erfc(-z / np.sqrt(2)) / 2, pt.erfc(z / np.sqrt(2)) / 2
             odds = below**2 / (above * (1 + below)) if is_doubtful else below / above
-            return shared(factor / typical**2) / pt.log1p(odds) ** 2
+            return scale / pt.log1p(odds) ** 2
+
+        def quantile_of(value: Any, scale: Any) -> TensorVariable:
+            share = -pt.expm1(-pt.sqrt(scale / value))
+            return -np.sqrt(2) * pt.erfcinv(2 * (pt.sqrt(share) if is_doubtful else share))
+
+        def default(name: str, dims: Any) -> TensorVariable:
+            return transformed(
+                name, pm.Normal.dist(), value_of, quantile_of, shared(factor / typical**2)
+            )
 
         return self.priors.variable(key, default, bounds=ABOVE_ZERO)
 
@@ -93,10 +101,10 @@ class CountModel:
         has_labels = self.columns["unit"] is not None
         record = {
             "columns": {role: encode_label(name) for role, name in self.columns.items()},
-            "outcome_columns": self.outcome_columns,
+            "outcome_columns": self.outcome.columns,
             "units": encode_index(self.unit_labels) if has_labels else None,
             "periods": encode_index(self.periods),
-            "recipe": self.design.recipe,
+            **recipes(self.predictor),
             "parameters": [name for name in self.parameters if name != sampled],
             **fields,
         }

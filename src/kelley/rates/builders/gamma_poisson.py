@@ -1,6 +1,6 @@
 """Event rates that differ between units, and treatments aimed at the worst of them."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,14 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 from scipy import linalg
 
+from kelley.graph.coordinates import transformed
 from kelley.graph.precomputed import shared
 from kelley.graph.settings import new_model
 from kelley.rates.builders import interventions
-from kelley.rates.builders.count_model import ABOVE_ZERO, CountModel
+from kelley.rates.builders.count_model import CountModel
 from kelley.rates.likelihood import GammaPoisson
-from kelley.regression.predictor import PRIOR_WIDTH, add_coef
+from kelley.regression.predictor import linear_normal
+from kelley.regression.priors import ABOVE_ZERO, PRIOR_WIDTH
 
 MOST_PERIODS = 1000
 _TYPICAL_DRIFT = 0.25
@@ -32,6 +34,7 @@ def gamma_poisson(
     drift: bool | None = None,
     marginalize: bool = True,
     priors: Mapping[str, Any] | None = None,
+    trust: Sequence[Any] = (),
     context: Mapping[str, Any] | None = None,
 ) -> pm.Model:
     """Counts of events, with a true rate for each unit.
@@ -71,6 +74,8 @@ def gamma_poisson(
         Priors or fixed numbers by key. `describe_priors` lists the keys with their defaults;
         `dispersion` may stand in for `shape`. A frame of only treated units needs the published
         `coef[...]` and `shape`. It has no drift or period effects unless these are given too.
+    trust
+        Columns whose far-off values are real, and not codes for missing values or slips.
     context
         The user's own functions in the formula, by name.
 
@@ -78,9 +83,9 @@ def gamma_poisson(
     -------
     pm.Model
         With `coef`, `shape`, `dispersion` (1 / shape), `reliability` (of one unit of exposure),
-        `period_effect` and `drift_shape`. A treatment adds `rate_ratio`, and two rates per unit of
-        exposure over the treated rows: `effect`, the treated less the untreated rate, and
-        `rebound`, the untreated less the observed baseline rate.
+        `period_effect` and `drift_shape`. A treatment adds `rate_ratio`, and three rates per unit
+        of exposure over the treated rows: `untreated_rate`; `effect`, the treated less the
+        untreated rate; and `rebound`, the untreated less the observed baseline rate.
 
     Examples
     --------
@@ -102,7 +107,7 @@ def gamma_poisson(
     if selected is not None and treatment is None:
         raise ValueError("`selected` marks the units picked for a treatment, so name `treatment`.")
     columns = {"exposure": exposure, "unit": unit, "period": period, "treatment": treatment}
-    parts = CountModel(formula, data, columns, priors, context)
+    parts = CountModel(formula, data, columns, priors, trust, context)
     panel, parameters = parts.panel, parts.parameters
     if len(parts.periods) > MOST_PERIODS:
         raise ValueError(
@@ -124,13 +129,9 @@ def gamma_poisson(
     events, sizes = panel.totals()
 
     with new_model() as model:
-        parts.store()
+        parts.store(np.log((events.sum() + 0.5) / sizes.sum()))
         if selected is not None:
             pm.Data("selected", picked[panel.unit_code] * 1.0, dims="row")
-        centre = np.log((events.sum() + 0.5) / sizes.sum())
-        parameters["coef"] = add_coef(
-            parts.priors, parts.design.terms, [panel.design], centre=centre, scale=1
-        )
         shape = parameters["shape"] = _add_shape(parts)
         if drift:
             # Drift that is not there would make part of a real effect pass for rebound.
@@ -142,7 +143,9 @@ def gamma_poisson(
         if treatment is not None:
             parameters["rate_ratio"] = parts.priors.variable(
                 "rate_ratio",
-                lambda name, dims: pt.exp(pm.Normal(f"log_{name}", 0.0, PRIOR_WIDTH)),
+                lambda name, dims: transformed(
+                    name, pm.Normal.dist(0.0, PRIOR_WIDTH), pt.exp, pt.log
+                ),
                 bounds=ABOVE_ZERO,
             )
         if not marginalize:
@@ -179,7 +182,7 @@ def _add_period_effect(parts: CountModel, only_picked: bool) -> TensorVariable:
         if only_picked or len(labels) == 1:
             return shared(np.zeros(len(labels)))
         exposure = np.bincount(panel.period_code, panel.size * panel.seen)
-        free = pm.Normal(f"{name}_z", 0.0, 1.0, shape=shared(len(labels) - 1))
-        return shared(linalg.null_space(exposure[None] / exposure.sum())) @ free
+        contrasts = linalg.null_space(exposure[None] / exposure.sum())
+        return linear_normal(name, 1.0, shared(np.zeros(len(labels))), contrasts, contrasts.T, dims)
 
     return parts.priors.variable("period_effect", default, labels, dim="period")

@@ -2,10 +2,11 @@
 
 import math
 import textwrap
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from arviz_plots import PlotCollection
 
@@ -77,3 +78,22 @@ def legend(collection: PlotCollection, columns: int = 4) -> None:
     figure.legend(
         entries.values(), entries.keys(), loc="outside upper center", ncols=columns, frameon=False
     )
+
+
+def table_of(source: Any, tabulate: Callable[..., pd.DataFrame], **options: Any) -> pd.DataFrame:
+    """For a figure that takes a result's table, or what that table is made from."""
+    if not isinstance(source, pd.DataFrame):
+        return tabulate(source, **options)
+    if options:
+        raise ValueError(f"`{min(options)}` has no effect on a finished table. Pass the fit.")
+    return source
+
+
+def refuse_many_groups(count: int) -> None:
+    if count > len(PALETTE):
+        raise ValueError(f"`by` has {count} groups; at most {len(PALETTE)} can be told apart.")
+
+
+def evenly(table: pd.DataFrame, count: int) -> pd.DataFrame:
+    """At most `count` rows, evenly spaced."""
+    return table.iloc[np.linspace(0, len(table) - 1, min(count, len(table))).round().astype(int)]

@@ -8,6 +8,7 @@ import xarray as xr
 from arviz_base import rcParams
 from arviz_plots import PlotCollection
 
+from kelley.results import compare
 from kelley.results.plots.canvas import MODEL, MUTED, literal, panels
 
 _NEEDED = ("estimator", "quantity", "estimate", "lower", "upper")
@@ -58,9 +59,7 @@ def compare_estimators(
 
 def _table(source: pd.DataFrame | xr.DataTree) -> pd.DataFrame:
     if isinstance(source, xr.DataTree):
-        from kelley.results.compare import compare_estimators as tabulate
-
-        return tabulate(source)
+        return compare.compare_estimators(source)
     if not isinstance(source, pd.DataFrame):
         raise TypeError(f"Expected a fit or a table of estimators, not {type(source).__name__}.")
     if absent := [column for column in _NEEDED if column not in source]:

@@ -1,0 +1,41 @@
+"""A latent's distribution over the sample, as its measure may need it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
+
+from kelley.graph.precomputed import shared
+from kelley.graph.units import Units
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    """The latent is `conditioning @ coef`, plus a residual whose SD is `sd`."""
+
+    name: str
+    frame: pd.DataFrame
+    values: np.ndarray
+    """The measure's, by row and column."""
+    units: Units
+    conditioning: np.ndarray
+    coef: TensorVariable
+    sd: TensorVariable
+    draws: TensorVariable | None = None
+    """Each row's latent under a user's own distribution, whose `sd` is only a scale."""
+
+    def mean(self, among: np.ndarray) -> TensorVariable:
+        return self.units.means(self.conditioning, among) @ self.coef
+
+    def variance(self, among: np.ndarray, groups: np.ndarray | None = None) -> TensorVariable:
+        """Among some rows, or pooled within groups, with the covariates' part included."""
+        if self.draws is None:
+            _, root = self.units.moments(self.conditioning, among, groups)
+            return self.sd**2 + ((root @ self.coef) ** 2).sum()
+        rows = np.flatnonzero(among)
+        codes = np.zeros(len(rows), int) if groups is None else groups[rows]
+        draws, sizes = self.draws[shared(rows)], np.maximum(np.bincount(codes), 1.0)
+        means = pt.zeros(len(sizes))[shared(codes)].inc(draws) / shared(sizes)
+        return ((draws - means[shared(codes)]) ** 2).mean()
