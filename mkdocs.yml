@@ -41,6 +41,7 @@ nav:
       - validation.md
       - performance.md
       - architecture.md
+      - computation.md
       - changelog.md
 
 validation:

@@ -5,9 +5,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from pytensor.tensor import TensorVariable
 
+from kelley.data.distinct_rows import as_matrix, first_of, row_codes
 from kelley.graph.precomputed import precompute
 
 
@@ -50,23 +50,8 @@ def summarised(rows: Rows, *, exact: Collection[str] = ()) -> Rows:
     return Rows(value, weights, dict(zip(rows.data, data, strict=True)))
 
 
-def row_codes(*arrays: np.ndarray) -> np.ndarray:
-    """Number the distinct rows of arrays set side by side. Blanks equal each other."""
-    codes, count = np.zeros(len(arrays[0]), np.int64), 1
-    for array in arrays:
-        for column in _as_matrix(array).T:
-            level, levels = pd.factorize(column, use_na_sentinel=False)
-            if count * len(levels) >= 2**62:
-                codes, seen = pd.factorize(codes)
-                count = len(seen)
-                if count == len(codes):
-                    return codes
-            codes, count = codes * len(levels) + level, count * len(levels)
-    return pd.factorize(codes)[0]
-
-
 def _distinct(order: np.ndarray | None, weights: np.ndarray, *arrays: np.ndarray) -> list:
-    _, first, position = np.unique(row_codes(*arrays), return_index=True, return_inverse=True)
+    first, position = first_of(*arrays)
     if order is not None:
         ranking = np.argsort(order[first], kind="stable")
         first, position = first[ranking], np.argsort(ranking)[position]
@@ -74,7 +59,7 @@ def _distinct(order: np.ndarray | None, weights: np.ndarray, *arrays: np.ndarray
 
 
 def _summarised(is_exact: list[bool], weights: np.ndarray, *arrays: np.ndarray) -> list:
-    matrices = [_as_matrix(array) for array in arrays]
+    matrices = [as_matrix(array) for array in arrays]
     widths = [matrix.shape[1] for matrix in matrices]
     varies = ~np.repeat(is_exact, widths)
     table = np.column_stack(matrices).astype(float, copy=False)
@@ -111,7 +96,3 @@ def _matching_points(table: np.ndarray, weights: np.ndarray, varies: np.ndarray)
     points = np.tile(table[0], (2 * len(root), 1))
     points[:, active] = mean + np.sqrt(len(root)) * np.concatenate([root, -root])
     return points
-
-
-def _as_matrix(array: np.ndarray) -> np.ndarray:
-    return array.reshape(len(array), int(np.prod(array.shape[1:])))

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from kelley.graph.rows import row_codes
+from kelley.data.distinct_rows import row_codes
 
 _BLANK = -1
 

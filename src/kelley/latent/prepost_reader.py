@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from kelley.data import formulas, frames
+from kelley.data import frames, screening
 from kelley.latent.prepost_likelihood import PrePostLikelihood
 from kelley.results.reader import Fit
 
@@ -29,14 +29,12 @@ class PrePostFit(Fit):
         frame, data = self.new_rows(new_data, keep_empty=self.record["treatment"] is None)
         pre_name, post_name = self.labels("column")
         may_be_blank = self.record["assignment"] != "pretest"
-        pre = frames.numbers(frame, frames.column_key(frame, pre_name), allow_missing=may_be_blank)
-        data = {
-            name: formulas.rebuild_design(recipe, frame, context=self.context)
-            for name, recipe in self.record["recipes"].items()
-        }
-        result = self.for_every_draw(
-            lambda at, own: _LIKELIHOOD.draw_post(own, pre, data, self.parameters(at)),
-            pre.shape,
-            rng,
-        )
-        return self.by_draw(result, ("row",)).rename(post_name)
+        key = frames.column_key(frame, pre_name)
+        pre = screening.measurements(frame, key, allow_missing=may_be_blank)
+
+        def draw(at: np.ndarray, own: np.random.Generator) -> np.ndarray:
+            parameters = self.parameters(at)
+            expected = _LIKELIHOOD.expected_post(own, pre, data, parameters)
+            return expected if is_mean else own.normal(expected, parameters["residual_sd"])
+
+        return self.by_draw(self.for_every_draw(draw, pre.shape, rng), ("row",)).rename(post_name)

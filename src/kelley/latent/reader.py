@@ -1,7 +1,7 @@
 """The results of `mese` and `true_score`."""
 
 from collections.abc import Callable, Collection, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,9 @@ import xarray as xr
 from scipy import special
 from scipy.stats import qmc
 
-from kelley.data import formulas, frames
+from kelley.data import formulas, frames, screening
+from kelley.data.distinct_rows import first_of
 from kelley.data.labels import decode_index
-from kelley.data.limits import refuse_many_draws
-from kelley.graph.record import UNIT_OF_ROW
 from kelley.latent.likelihood import Latent, LatentLikelihood
 from kelley.latent.measures.items import Items
 from kelley.latent.measures.measure import Measure
@@ -23,7 +22,7 @@ from kelley.latent.prepost_reader import PrePostFit
 from kelley.regression.families import family_named
 from kelley.results.batches import batches, in_threads
 from kelley.results.reader import Fit
-from kelley.results.summaries import THIN, interval
+from kelley.results.summaries import interval
 
 _CHUNK = 16_384
 _SAVED_MEASURES = {"items": Items.from_record, "score": Score.from_record}
@@ -176,33 +175,60 @@ class LatentFit(Fit):
             parameters = self.parameters(at)
             return people.logp(parameters) - (0 if given is None else given.logp(parameters))
 
-        result = self.for_every_draw(score, rows.shape)
-        return self.by_draw(result, ("person",), person=self.data(UNIT_OF_ROW)[rows])
+        return self.by_person(score, rows)
 
-    def predict(self, new_data: Any, rng: np.random.Generator) -> xr.DataArray:
-        _, people = self._new_people(new_data, with_outcome=False)
-        likelihood, columns = people.likelihood, self.labels("column")
-        columns = columns if likelihood.family is None else columns[-1:]
-        refuse_many_draws(self.size, len(people) * len(columns), THIN)
+    def predict(self, new_data: Any, rng: np.random.Generator, is_mean: bool) -> xr.DataArray:
+        frame, people = self._new_people(new_data, self.likelihood, is_predicted=True)
+        family, columns = self.likelihood.family, self.labels("column")
+        columns = columns if family is None else columns[-1:]
+        parts = list(self._by_known_latents(frame, people))
 
         def draw(at: np.ndarray, own: np.random.Generator) -> np.ndarray:
-            parameters = self.parameters(at)
-            values = people.given(parameters, people.uniforms(own, len(at))).draws
-            if likelihood.family is not None:
-                return likelihood.draw_outcome(own, values, people.data, parameters)[..., None]
-            [latent] = likelihood.latents
-            if isinstance(latent.measure, Score):
-                return likelihood.draw_measure(own, latent, values, people.data, parameters)
-            return np.array(
-                [
-                    likelihood.draw_measure(own, latent, {latent.name: x}, {}, self.parameters(one))
-                    for one, x in zip(at, values[latent.name], strict=True)
-                ]
-            )
+            parameters = Fit.parameters(self, at)
+            values = {name: np.empty((len(at), len(people))) for name in self.latent_names}
+            for rows, part, known in parts:
+                given = part.given(parameters | known, part.uniforms(own, len(at)))
+                for name, drawn in given.draws.items():
+                    values[name][:, rows] = drawn
+            if family is not None:
+                predictor, _ = self.likelihood.predictor(values, people.data, parameters, np)
+                outcome = family.mean if is_mean else partial(family.draw, own)
+                return outcome(predictor, parameters)[..., None]
+            [latent] = self.likelihood.latents
+            retest = latent.measure.expected if is_mean else partial(latent.measure.draw, own)
+            true = values[latent.name][..., None]
+            if latent.measure.is_normal:
+                return retest(true, latent.own(parameters, people.data))
+            each = (latent.own(Fit.parameters(self, one)) for one in at)
+            return np.array(list(map(retest, true, each, strict=True)))
 
         result = self.for_every_draw(draw, (len(people), len(columns)), rng)
         draws = self.by_draw(result, ("row", "column"), column=columns)
         return draws.squeeze("column", drop=True).rename(columns[0]) if len(columns) == 1 else draws
+
+    def _by_known_latents(
+        self, frame: pd.DataFrame, people: People
+    ) -> Iterator[tuple[np.ndarray, People, dict[str, np.ndarray]]]:
+        """Rows that are given the same latents' true values, as people, with those values."""
+        true = np.full((len(frame), len(self.latent_names)), np.nan)
+        for at, latent in enumerate(self.likelihood.latents):
+            if latent.name in frame and latent.name not in self.labels("column"):
+                if latent.name in self.record["shadowed"] and _has_columns(latent.measure, frame):
+                    raise ValueError(
+                        f"The fitted data had a column {latent.name!r} that the model did not use, "
+                        "so it is unclear whether this one holds true values. Drop it to predict "
+                        "from the measure, or drop the measure's columns to use it."
+                    )
+                true[:, at] = screening.measurements(frame, latent.name, allow_missing=True)
+        firsts, patterns = first_of(np.isnan(true))
+        for pattern, first in enumerate(firsts):
+            rows, given = (
+                np.flatnonzero(patterns == pattern),
+                np.flatnonzero(~np.isnan(true[first])),
+            )
+            known = {self.latent_names[at]: true[rows, at] for at in given}
+            likelihood = self._integrated("predict", known)
+            yield rows, People(likelihood, people.values, people.stored).rows(rows), known
 
     def _summarise(
         self, people: People, rows: slice, latents: Any, chosen: np.ndarray, uniforms: np.ndarray

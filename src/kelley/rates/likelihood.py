@@ -12,13 +12,14 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 from scipy import special
 
+from kelley.data.distinct_rows import first_of
 from kelley.graph.kernel_ops import log_likelihood
 from kelley.graph.observed import Arrays, Likelihood, Tensors
 from kelley.graph.precomputed import precompute
 from kelley.graph.quadrature import integrate
 from kelley.graph.rows import Rows, masked
 from kelley.kernels import counts as kernels
-from kelley.rates.sufficient_statistics import first_of, stable_units, tally
+from kelley.rates.sufficient_statistics import stable_units, tally
 
 COVARIATES = ("design", "period_code", "treated")
 _LARGEST_MEAN = 1e18

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse, special
 
+from kelley.data.distinct_rows import first_of
 from kelley.kernels import counts as kernels
 from kelley.rates.likelihood import (
     COVARIATES,
@@ -16,7 +17,6 @@ from kelley.rates.likelihood import (
     poisson_constant,
 )
 from kelley.rates.panels import STORED, Panel
-from kelley.rates.sufficient_statistics import first_of
 
 Parameters = Mapping[str, np.ndarray]
 Sampler = Callable[[np.random.Generator], np.ndarray]

@@ -2,18 +2,10 @@
 
 import numpy as np
 
-from kelley.graph.rows import row_codes
+from kelley.data.distinct_rows import first_of
 
 # On a span of 2 in log exposure, 16 Chebyshev nodes give log(1 + x) to a relative 1e-13.
 _NODES, _SPAN = 16, 2.0
-
-
-def first_of(*arrays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first of each distinct row, and which distinct row every row is."""
-    codes = row_codes(*arrays)
-    first = np.empty(codes.max(initial=-1) + 1, np.int64)
-    first[codes[::-1]] = np.arange(len(codes))[::-1]
-    return first, codes
 
 
 def tally(weights: np.ndarray, group: np.ndarray, counts: np.ndarray) -> list[np.ndarray]:

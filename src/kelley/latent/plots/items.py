@@ -8,7 +8,7 @@ import xarray as xr
 from arviz_plots import PlotCollection
 
 from kelley.latent import item_checks
-from kelley.results.plots.canvas import MODEL, MUTED, OBSERVED, legend, literal, panels
+from kelley.results.plots.canvas import MODEL, MUTED, OBSERVED, legend, literal, panels, table_of
 
 _MOST_LABELS, _MOST_FLAGS = 40, 10
 
@@ -18,9 +18,7 @@ def item_fit(table_or_idata: pd.DataFrame | xr.DataTree, **options: Any) -> Plot
 
     With over 40 items, only the ten that are furthest outside their intervals are named.
     """
-    table = table_or_idata
-    if not isinstance(table, pd.DataFrame):
-        table = item_checks.item_fit(table, **options)
+    table = table_of(table_or_idata, item_checks.item_fit, **options)
     places = np.arange(len(table))
     outfit, lower, upper = (table[name].to_numpy() for name in ("outfit", "lower", "upper"))
     excess = np.nan_to_num(np.maximum(outfit - upper, lower - outfit))
@@ -47,8 +45,7 @@ def item_fit(table_or_idata: pd.DataFrame | xr.DataTree, **options: Any) -> Plot
 
 def information(source: Any, **options: Any) -> PlotCollection:
     """A test's information and standard error. Takes a fit, fixed `Items`, or their table."""
-    is_table = isinstance(source, pd.DataFrame)
-    table = source if is_table else item_checks.information(source, **options)
+    table = table_of(source, item_checks.information, **options)
     if "information" not in table:
         raise ValueError("This plots the whole test. Leave `by_item` off.")
     collection, axes = panels(["Information", "Standard error"], sharex=True)
