@@ -17,17 +17,19 @@ def item_logp(theta, kind, a, steps, c=0.0):
     return np.log(chances).astype(float)
 
 
-def outcome_logp(family, outcome, predictor, sd=None):
+def outcome_logp(family, outcome, predictor, sd=None, nu=4.0):
     if family is None or np.isnan(outcome):
         return 0.0
     if family == "gaussian":
         return stats.norm.logpdf(outcome, predictor, sd)
+    if family == "student":
+        return stats.t.logpdf(outcome, nu, predictor, sd)
     if family == "bernoulli":
         return special.log_expit((2 * outcome - 1) * predictor)
     return outcome * predictor - np.exp(np.minimum(predictor, 700)) - special.gammaln(outcome + 1)
 
 
-def posterior(items, responses, mean, sd, extra=lambda theta: 0.0):
+def posterior(items, responses, mean, sd, extra=lambda theta: 0.0, nodes=1501):
     """The log integral, a dense grid and its weights. `items` lists (kind, a, steps, c)."""
 
     def heights(theta):
@@ -37,11 +39,11 @@ def posterior(items, responses, mean, sd, extra=lambda theta: 0.0):
                 total = total + item_logp(theta, *item)[:, int(response)]
         return total
 
-    grid = np.linspace(mean - 12 * sd - 25, mean + 12 * sd + 25, 1501)
+    grid = np.linspace(mean - 12 * sd - 25, mean + 12 * sd + 25, nodes)
     for _ in range(2):
         rough = heights(grid)
         kept = grid[rough > rough.max() - 40]
         step = grid[1] - grid[0]
-        grid = np.linspace(kept[0] - step, kept[-1] + step, 1501)
+        grid = np.linspace(kept[0] - step, kept[-1] + step, nodes)
     fine = heights(grid)
     return special.logsumexp(fine) + np.log(grid[1] - grid[0]), grid, special.softmax(fine)

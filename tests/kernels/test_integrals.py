@@ -14,7 +14,7 @@ from kelley.kernels.tabulated import integrate_tabulated, tabulate
 from kelley.regression.families import family_named
 from tests import brute_force
 
-FAMILIES = (None, "bernoulli", "poisson")
+FAMILIES = (None, "bernoulli", "poisson", "student")
 
 
 class Problem:
@@ -73,7 +73,12 @@ class Problem:
             )
 
         return brute_force.posterior(
-            self.items, self.responses[person], mean, variance**0.5, outcome
+            self.items,
+            self.responses[person],
+            mean,
+            variance**0.5,
+            outcome,
+            1501 + 8000 * (self.family == "student"),
         )
 
     def check(self, people=None):
@@ -112,8 +117,12 @@ def random_problem(seed, n_items, n_people, steepest, sd, shift, family):
         outcomes = rng.integers(0, 2, n_people).astype(float)
     elif family == "poisson":
         outcomes = rng.poisson(np.exp(np.minimum(offsets + slopes * theta, 12))).astype(float)
+    parameters = {}
+    if family == "student":
+        parameters = {"residual_sd": np.exp(rng.uniform(-1, 1)), "nu": np.exp(rng.uniform(0, 5))}
+        outcomes = offsets + slopes * theta + rng.standard_t(2, n_people)
     outcomes[-1] = np.nan
-    return Problem(items, responses, means, sds, family, outcomes, offsets, slopes)
+    return Problem(items, responses, means, sds, family, outcomes, offsets, slopes, **parameters)
 
 
 @settings(max_examples=60)
@@ -196,6 +205,14 @@ def test_narrow_and_wide_people_share_a_vector():
         parts.append(problem.adaptive()[7])
         problem.weights = weights
     np.testing.assert_allclose(whole, sum(parts), rtol=1e-8)
+
+
+@pytest.mark.parametrize("nu", [1.0, 6.0, 200.0])
+def test_outliers_that_make_a_second_peak(nu):
+    outcomes, items = [0.0, 4, 7, 9, 12, -20], [("2pl", 1.0, [0.0], 0.0)]
+    Problem(
+        items, [[1]] * 6, 0.0, 1.0, "student", outcomes, 0.0, 1.0, residual_sd=0.05, nu=nu
+    ).check()
 
 
 def test_counts_in_the_millions():

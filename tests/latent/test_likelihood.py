@@ -29,7 +29,10 @@ SIX_TABLE = pd.DataFrame.from_dict(
     },
     orient="index",
 )
-OUTCOMES = {"gaussian": "y", "bernoulli": "passed", "poisson": "events"}
+OUTCOMES = {"gaussian": "y", "bernoulli": "passed", "poisson": "events", "student": "y"}
+
+
+FIXED = {"gaussian": {"residual_sd": 0.7}, "student": {"residual_sd": 0.7, "nu": 4.0}}
 
 
 def sample(n=120):
@@ -48,7 +51,7 @@ def sample(n=120):
 def fixed(family, **values):
     priors = {f"coef[{term.replace('_', ':')}]": value for term, value in values.items()}
     priors |= {"conditioning_coef[Intercept]": 0.2, "conditioning_coef[focal]": -0.6}
-    return priors | ({"residual_sd": 0.7} if family == "gaussian" else {})
+    return priors | FIXED.get(family, {})
 
 
 @pytest.mark.parametrize("family", OUTCOMES)

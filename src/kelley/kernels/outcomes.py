@@ -10,7 +10,7 @@ from kelley.kernels import simd
 from kelley.kernels.compiled import inlined
 from kelley.kernels.simd import Floats, where_above
 
-NO_OUTCOME, BERNOULLI, POISSON = range(3)
+NO_OUTCOME, BERNOULLI, POISSON, STUDENT = range(4)
 COUNTS = (POISSON,)
 """Their sharpness depends on where the mass lies. Every other likelihood is at most 1."""
 
@@ -25,7 +25,7 @@ def read_outcome(family: int, arrays: tuple, start: int) -> Outcome:
     if family == NO_OUTCOME:
         return zero, zero, zero, zero
     values, offsets, slopes, shapes = arrays
-    value, certain = simd.read(values, start), -600.0
+    value, certain = simd.read(values, start), 0.0 if family == STUDENT else -600.0
     return (
         where_above(value, -math.inf, value, 0.0),
         where_above(value, -math.inf, simd.read(offsets, start), certain),
@@ -39,7 +39,7 @@ def outcome_terms(
     family: int, outcome: Outcome, theta: Floats
 ) -> tuple[Floats, Floats, Floats, Floats]:
     """The likelihood as `exp(first) * second`; its log's slopes in the predictor and the shape."""
-    value, offset, slope, _ = outcome
+    value, offset, slope, shape = outcome
     predictor, zero, one = offset + slope * theta, simd.full(0.0), simd.full(1.0)
     if family == BERNOULLI:
         sign = 2 * value - 1
@@ -48,6 +48,10 @@ def outcome_terms(
         factor = 1.0 / (1.0 + odds)
         residual = sign * factor * where_above(signed, 0.0, odds, 1.0)
         return simd.minimum(0.0, signed), factor, residual, zero
+    if family == STUDENT:
+        base = 1.0 + predictor * predictor
+        fall = 0.0 - simd.log(base)
+        return shape * fall, one, -2 * shape * predictor / base, fall
     rate = simd.exp(predictor)
     return value * predictor - rate, one, value - rate, zero
 
@@ -58,6 +62,9 @@ def outcome_bounds(family: int, outcome: Outcome, rate: Floats) -> tuple[Floats,
     slope = simd.absolute(outcome[2])
     if family == POISSON:
         return rate * slope * slope, 2 * slope
+    if family == STUDENT:
+        # Its poles lie 1 / slope off the real line. The bound holds to 0.72 of that distance.
+        return 2 * outcome[3] * slope * slope, 3.5 * slope
     return slope * slope / 4, slope
 
 
@@ -70,7 +77,13 @@ def outcome_range(
         centre, rate = poisson_peak(mean, variance, outcome)
         rate = 1.5 * rate + 3
         return centre, 6 / simd.sqrt(1.0 / variance + outcome[2] * outcome[2] * rate / 6), rate
-    return mean, 6 / simd.sqrt(1.0 / variance), simd.full(1.0)
+    reach = 6 * simd.sqrt(variance)
+    if family == STUDENT:
+        # A far outcome makes a second peak, unless the prior falls by more than the outcome gains.
+        gain = 20 - outcome_terms(STUDENT, outcome, mean)[0]
+        distance = simd.absolute(outcome[1] / outcome[2] + mean)
+        reach = simd.maximum(simd.minimum(distance, simd.sqrt(2 * gain * variance)), reach)
+    return mean, reach, simd.full(1.0)
 
 
 @inlined

@@ -54,7 +54,8 @@ def mese(
     latent
         The measure of each latent that the formula names. Without it, an ordinary regression.
     family
-        `"gaussian"`, `"bernoulli"` (logit link) or `"poisson"` (log link).
+        `"gaussian"`, `"student"` (heavy tails), `"bernoulli"` (logit link) or `"poisson"`
+        (log link).
     conditioning
         The right side of the latents' own regression. By default, every error-free term.
     reference
