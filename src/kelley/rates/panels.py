@@ -18,7 +18,8 @@ STORED = ("design", "size", "unit_code", "period_code", "treated")
 class Panel:
     """One element for each row of the frame. `size` is the exposure, or the number of trials.
 
-    A row whose count is blank, or whose size is 0, has a count of NaN.
+    A row whose count is blank, or whose size is 0, has a count of NaN. A row whose count and size
+    are both blank has a size of 0.
     """
 
     counts: np.ndarray
@@ -88,17 +89,19 @@ def read_panel(
     columns: Mapping[str, Any],
     *,
     context: Mapping[str, Any] | None = None,
+    predicting: bool = False,
 ) -> tuple[Panel, pd.Index, pd.Index]:
     """The panel, with the labels of its units and periods.
 
     `columns` names the `outcome` (a formula's left side), `exposure` or `trials`, `unit`,
-    `period` and `treatment`. Any of them may be None.
+    `period` and `treatment`. Any of them may be None. When `predicting`, or with no outcome, every
+    row needs its size.
     """
     rows, left = len(frame), columns["outcome"]
     counts = np.full(rows, np.nan)
     if left is not None:
         counts = frames.check_counts(formulas.outcome(left, frame, context=context), frame, left)
-    size = _size(frame, counts, columns)
+    size = _size(frame, counts, columns, predicting)
     unit_code, units = np.arange(rows), frame.index
     if columns.get("unit") is not None:
         unit_code, units = frames.groups(frame, columns["unit"])
@@ -111,7 +114,8 @@ def read_panel(
             pd.Index(unit_code * len(periods) + period_code).duplicated(),
             columns["period"],
             frames.column(frame, columns["period"]),
-            "its unit already has a row for that period. Add up each unit's rows within a period",
+            "its unit already has a row for that period. Drop the row if it is a copy. Otherwise "
+            "add up each unit's counts, and its exposures or trials, within a period",
         )
     treatment = columns.get("treatment")
     treated = np.zeros(rows) if treatment is None else frames.flags(frame, treatment)
@@ -119,21 +123,33 @@ def read_panel(
     return Panel(counts, design, size, unit_code, period_code, treated), units, periods
 
 
-def _size(frame: pd.DataFrame, counts: np.ndarray, columns: Mapping[str, Any]) -> np.ndarray:
-    left = columns["outcome"]
-    if "trials" in columns:
-        name = columns["trials"]
-        trials = np.ones(len(frame)) if name is None else screening.measurements(frame, name)
-        frames.check_counts(trials, frame, name)
+def _size(
+    frame: pd.DataFrame, counts: np.ndarray, columns: Mapping[str, Any], predicting: bool
+) -> np.ndarray:
+    left, has_trials = columns["outcome"], "trials" in columns
+    name = columns["trials" if has_trials else "exposure"]
+    size = np.ones(len(frame))
+    if name is not None:
+        # What no size can be comes first, since `trust=` is no remedy for it.
+        size = frames.numbers(frame, name, allow_missing=True)
+        if has_trials:
+            frames.check_counts(size, frame, name)
+        problem = (
+            "an exposure cannot be negative. Blank it if it is a code, and give the exposure "
+            "itself if it is a logarithm"
+        )
+        frames.refuse_rows(frame, size < 0, name, size, problem)
+        screening.measurements(frame, name, allow_missing=True)
+    is_blank = np.isnan(size)
+    if predicting or left is None:
+        problem = "a count cannot be predicted without it. Fill it in, or drop those rows"
+        frames.refuse_rows(frame, is_blank, name, size, problem)
+    problem = f"its {left!r} means nothing without it. Fill it in, or make {left!r} blank too"
+    frames.refuse_rows(frame, is_blank & ~np.isnan(counts), name, size, problem)
+    if has_trials:
         remedy = "Name their column in `trials=`" if name is None else f"Check column {name!r}"
         problem = f"there are more successes than trials. {remedy}"
-        frames.refuse_rows(frame, counts > trials, left, counts, problem)
-        return trials
-    if (name := columns["exposure"]) is None:
-        return np.ones(len(frame))
-    exposure = screening.measurements(frame, name)
-    problem = "an exposure cannot be negative. Give the exposure itself, not its logarithm"
-    frames.refuse_rows(frame, exposure < 0, name, exposure, problem)
+        frames.refuse_rows(frame, counts > size, left, counts, problem)
     problem = f"there can be no events where the exposure {name!r} is 0. Correct one of them"
-    frames.refuse_rows(frame, (counts > 0) & (exposure == 0), left, counts, problem)
-    return exposure
+    frames.refuse_rows(frame, (counts > 0) & (size == 0), left, counts, problem)
+    return np.where(is_blank, 0.0, size)
