@@ -169,3 +169,13 @@ def test_extreme_correlations(options):
 def test_bad_input(changes, options, message):
     with pytest.raises(ValueError, match=message):
         kl.rtm_null(kl.simulate.prepost(seed=1).assign(**changes), **COLUMNS, **options)
+
+
+def test_a_code_for_a_missing_score_is_refused_unless_trusted():
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(80, 2)), columns=["pre", "post"])
+    data.loc[5, "post"] = 99
+    options = {"pre": "pre", "post": "post", "draws": 50, "seed": 1}
+    with pytest.raises(ValueError, match=r"'post' has 99 in row 5.*trust=\['post'\]"):
+        kl.rtm_null(data, **options)
+    change = kl.rtm_null(data, trust=["post"], **options)["change"].mean()
+    assert change == pytest.approx((data["post"] - data["pre"]).mean())

@@ -6,14 +6,12 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-import xarray as xr
-from arviz_base import dict_to_dataset
-from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants, find_observations
 
 import kelley as kl
 from tests.contract_cases import ITEMS, KINDS
-from tests.graphs import evaluate, jittered, pointwise
+from tests.graphs import pointwise
 from tests.robustness.endings import density_and_gradient
+from tests.robustness.stand_ins import as_fit, at_a_point
 from tests.robustness.studies import applicants, clinics, pupils
 
 SCORE = {"skill": kl.Score("score", reliability=0.8)}
@@ -114,23 +112,9 @@ def test_a_raw_quartic_in_the_year_is_the_orthogonal_one(name):
     assert np.linalg.norm(slope) == pytest.approx(np.linalg.norm(other), rel=1e-3)
 
 
-def at_a_point(model):
-    variables = [*model.free_RVs, *model.deterministics]
-    values = evaluate(model, model.replace_rvs_by_values(variables), jittered(model))
-    return {variable.name: value for variable, value in zip(variables, values, strict=True)}
-
-
 @cache
 def stand_in_fit(name):
-    """One point repeated, laid out as a fit, for results that only need some posterior."""
-    model = build(name)
-    draws = {key: np.broadcast_to(x, (1, 20, *x.shape)) for key, x in at_a_point(model).items()}
-    coords, dims = coords_and_dims_for_inferencedata(model)
-    posterior = dict_to_dataset(draws, coords=coords, dims=dims, sample_dims=["chain", "draw"])
-    groups = {"posterior": posterior}
-    for group, find in (("constant_data", find_constants), ("observed_data", find_observations)):
-        groups[group] = dict_to_dataset(find(model), coords=coords, dims=dims, sample_dims=[])
-    return xr.DataTree.from_dict(groups)
+    return as_fit(build(name))
 
 
 @every_builder
@@ -182,8 +166,9 @@ def test_separation_is_named_for_proportions_and_selected_samples():
 )
 @pytest.mark.parametrize("value", [-1, 1.5, 1e25])
 def test_impossible_counts_name_the_row(builder, column, value):
+    # In so few rows, nothing is taken for a typing slip first.
     with pytest.raises(ValueError, match=rf"'{column}' has \S+ in row 9: .*a count"):
-        builder(in_row_9(column, value)(clinics()))
+        builder(in_row_9(column, value)(clinics()[:10]))
 
 
 def test_impossible_reliabilities_in_true_score_and_prepost():

@@ -187,21 +187,16 @@ def test_missing_value_codes_read_as_numbers_are_named(name, code, spss):
     frame, column = clean(name), CASES[name][2]
     frame.loc[[10, 20], column] = code
     frame = spss(frame, missing={column: [code]}, user_missing=True)
-    if (name, code) == ("gamma_poisson", -99):
-        with pytest.warns(UserWarning, match="code for a missing"):
-            assert_refused(name, frame, "'hours' has -99 in row 10")
-        return
-    with pytest.warns(UserWarning, match=rf"'{column}' has {code},.*code for a missing value"):
-        CASES[name][1](frame)
+    assert_refused(name, frame, rf"'{column}' has {code} in rows? 10.*code")
 
 
 def test_small_negative_codes_are_named_but_changes_and_top_marks_are_not():
     rng = np.random.default_rng(0)
     wages = np.append(rng.lognormal(3, 0.5, 50).round(2), [-1, -4, -4])
-    with pytest.warns(UserWarning, match="'y' has -4, -1,"):
+    with pytest.raises(ValueError, match="'y' has -4, -1 in rows 50, 51, 52"):
         kl.mese("y ~ 1", pd.DataFrame({"y": wages}))
     for values in ([*rng.integers(1, 8, 60), -9, -9], [*rng.integers(0, 90_000, 60), -4, -4, -4]):
-        with pytest.warns(UserWarning, match="'y' has -[94],"):
+        with pytest.raises(ValueError, match=r"'y' has -[94] in rows 60, 61"):
             kl.mese("y ~ 1", pd.DataFrame({"y": values}))
     tail = [-3, -1, *range(2, 80, 3)]
     for values in (tail, rng.integers(-3, 12, 200), np.arange(40, 100), [*range(60), 99]):

@@ -2,6 +2,7 @@
 
 import base64
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from kelley.classical.arguments import Floats, Seed
 from kelley.classical.estimates import interval_probability
 from kelley.classical.null_changes import Swaps, beta_binomial_changes, bin_means, binomial_changes
 from kelley.data.frames import numbers, read_frame, refuse_rows
+from kelley.data.screening import measurements
 
 _SIMULATED = {"binomial": binomial_changes, "beta_binomial": beta_binomial_changes}
 
@@ -25,6 +27,7 @@ def rtm_null(
     method: str = "permutation",
     n_items: int | None = None,
     center: bool = True,
+    trust: str | Sequence[str] | None = None,
     draws: int = 10_000,
     seed: Seed = None,
 ) -> pd.DataFrame:
@@ -46,6 +49,8 @@ def rtm_null(
     center
         Whether the null lets everyone gain the observed mean gain, so that the question is
         whether bins gained differently. ``False`` tests no change at all, as Furrow (2019) does.
+    trust
+        Columns whose outlying values are real, and not codes for missing values or typing slips.
     draws, seed
         The number of null draws, and the seed for them and for breaking ties.
 
@@ -69,8 +74,8 @@ def rtm_null(
         raise ValueError(f"`pre` and `post` both name the column {pre!r}.")
     if (n_items is None) != (method == "permutation"):
         raise ValueError("Give `n_items` with the two binomial methods, and only with them.")
-    frame = read_frame(data)
-    before, after = numbers(frame, pre), numbers(frame, post)
+    frame = read_frame(data, trust=trust)
+    before, after = measurements(frame, pre), measurements(frame, post)
     n = len(before)
     if n < 2 * bins:
         raise ValueError(f"{n} rows are too few for {bins} `bins` of at least two people.")

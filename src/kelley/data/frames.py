@@ -162,7 +162,7 @@ def counts(frame: pd.DataFrame, name: Hashable, *, allow_missing: bool = False) 
     return check_counts(numbers(frame, name, allow_missing=allow_missing), frame, name)
 
 
-_NOT_A_FLAG = "expected 0 or 1 (or False or True). Recode the column"
+_NOT_A_FLAG = "expected 0 or 1 (or False or True). Recode it, with blanks for missing values"
 
 
 def check_flags(values: np.ndarray, frame: pd.DataFrame, name: Hashable) -> np.ndarray:
@@ -174,10 +174,9 @@ def check_flags(values: np.ndarray, frame: pd.DataFrame, name: Hashable) -> np.n
 def check_counts(values: np.ndarray, frame: pd.DataFrame, name: Hashable) -> np.ndarray:
     """Return ``values`` if each is a non-negative whole number or NaN."""
     bad = (values < 0) | (values > np.floor(values)) | np.isinf(values)
-    refuse_rows(
-        frame, bad, name, values, "expected a count, a whole number from 0 up. Correct or drop it"
-    )
-    problem = f"a count cannot be over {LARGEST_COUNT:g}. Correct it, or count in larger units"
+    problem = "expected a count, a whole number from 0 up. Correct it, or blank it if it is a code"
+    refuse_rows(frame, bad, name, values, problem)
+    problem = f"a count cannot be over {LARGEST_COUNT:g}. Correct it, or blank it if it is a code"
     refuse_rows(frame, values > LARGEST_COUNT, name, values, problem)
     return values
 

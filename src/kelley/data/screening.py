@@ -1,32 +1,29 @@
 """Look for numbers that read well but are not data: totals, missing-value codes, absurd sizes."""
 
 import re
-import warnings
 from collections.abc import Hashable
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from kelley.data import frames
+from kelley.data import frames, strays
 from kelley.data.frames import listing, show
 
 LARGEST, SMALLEST = 1e30, 1e-30
 """Gradients hold a column's scale to the sixth power, which must stay within double precision."""
 
 _SUMMARY = re.compile(r"(?:grand |overall )?(?:totals?|sum|mean|average|overall|all)\W*")
-_FOOTER = 5
-# 97, 98 and 99, with any number of nines in front.
-_NINES = [10.0**digits - last for digits in range(2, 10) for last in (1, 2, 3)]
+_FOOTER, _ROWS_NAMED = 5, 5
 
 
 def measurements(frame: pd.DataFrame, name: Hashable, *, allow_missing: bool = False) -> np.ndarray:
     """Return a column that a model will use, as `frames.numbers` does, and screen it."""
     values = frames.numbers(frame, name, allow_missing=allow_missing)
     refuse_extremes(frame, values, name)
-    _refuse_summary_rows(frame, values, name)
-    if str(name) not in frames.trusted(frame):
-        _warn_of_codes(values[~np.isnan(values)], name)
+    is_trusted = str(name) in frames.trusted(frame)
+    _refuse_summary_rows(frame, values, name, is_trusted)
+    if not is_trusted:
+        _refuse_strays(frame, values, name, allow_missing)
     return values
 
 
@@ -45,15 +42,26 @@ def refuse_extremes(frame: pd.DataFrame, values: np.ndarray, name: Hashable) -> 
         frames.refuse_rows(frame, sizes > 0, name, values, problem)
 
 
-def _refuse_summary_rows(frame: pd.DataFrame, values: np.ndarray, name: Hashable) -> None:
+def _refuse_summary_rows(
+    frame: pd.DataFrame, values: np.ndarray, name: Hashable, is_trusted: bool
+) -> None:
     row = _row_of_totals(frame, values)
     if row is None:
         row = _labelled_footer(frame, values)
-    if row is not None:
+    if row is None:
+        return
+    is_certain = _is_labelled(frame, row)
+    if is_certain or not is_trusted:
+        otherwise = "" if is_certain else f", or if it is real, pass {_trusting(frame, name)}"
         raise ValueError(
             f"Row {show(frame.index[row])} looks like a row of totals or means: its {show(name)}, "
-            f"{show(values[row])}, summarises the other rows. Drop it."
+            f"{show(values[row])}, summarises the other rows. Drop it{otherwise}."
         )
+
+
+def _trusting(frame: pd.DataFrame, name: Hashable) -> str:
+    """The whole argument, so that copying it loses no column that is trusted already."""
+    return f"trust={[*frames.trusted(frame), str(name)]}"
 
 
 def _row_of_totals(frame: pd.DataFrame, values: np.ndarray) -> int | None:
@@ -104,44 +112,22 @@ def _is_labelled(frame: pd.DataFrame, row: int) -> bool:
     return False
 
 
-def _warn_of_codes(values: np.ndarray, name: Hashable) -> None:
-    """Only a warning, since a true 999 is possible."""
-    if codes := _distant_nines(values) or _small_negatives(values):
-        warnings.warn(
-            f"Column {show(name)} has {listing(codes)}, far from its other values, which looks "
-            "like a code for a missing value. It is being used as a number. If it is a code, make "
-            f"it blank, as in data.replace({{{show(name)}: [{listing(codes)}]}}, float('nan')).",
-            skip_file_prefixes=(str(Path(__file__).parents[1]),),
-        )
-
-
-def _distant_nines(values: np.ndarray) -> list[float]:
-    """Values such as 99 or -999 that lie further from the rest than half the rest's range."""
-    ends = np.abs([values.min(initial=0), values.max(initial=0)])
-    if not np.isin(ends, _NINES).any():
-        return []
-    is_code = np.isin(np.abs(values), _NINES)
-    rest, codes = values[~is_code], values[is_code]
-    if len(rest) < 5:
-        return []
-    codes = codes[np.maximum(codes - rest.max(), rest.min() - codes) > np.ptp(rest) / 2]
-    # One 99 is too often the top of a skewed column.
-    is_chance = len(codes) == 1 and 0 < codes[0] < 100 and rest.max() > 20
-    return [] if is_chance else np.unique(codes).tolist()
-
-
-def _small_negatives(values: np.ndarray) -> list[float]:
-    """Repeated whole numbers below zero, among amounts that do not run on into them."""
-    if values.min(initial=0) > -1:
-        return []
-    codes, rest = values[values < 0], values[values >= 0]
-    if len(codes) < 2 or len(rest) < 10 or (codes % 1).any():
-        return []
-    codes, tally = np.unique(codes, return_counts=True)
-    if not ((codes >= -9) | np.isin(-codes, _NINES)).all() or len(np.unique(rest)) < 5:
-        return []
-    is_fractional = np.mean(rest % 1 > 0) > 0.5
-    starts_at_one = rest.min() == 1 and np.count_nonzero(rest == 1) >= 5
-    # A tail that merely crosses zero is thinner below it than just above.
-    is_spike = tally.max() > 2 + 2 * np.count_nonzero((rest > 0) & (rest <= -codes[0]))
-    return codes.tolist() if is_fractional or starts_at_one or is_spike else []
+def _refuse_strays(
+    frame: pd.DataFrame, values: np.ndarray, name: Hashable, allow_missing: bool
+) -> None:
+    if (found := strays.codes(values)).size:
+        cause, remedy = "a code for a missing value", "make it blank"
+    elif (found := strays.slips(values)).size:
+        cause, remedy = "a typing slip or a code for a missing value", "correct it or make it blank"
+    else:
+        return
+    is_stray = np.isin(values, found)
+    rows, rest = frame.index[is_stray], values[~is_stray]
+    more = f" and {len(rows) - _ROWS_NAMED:,} more" if len(rows) > _ROWS_NAMED else ""
+    then = "" if allow_missing else ", and then fill in or drop the blank rows"
+    raise ValueError(
+        f"Column {show(name)} has {listing(found)} in row{'s' * (len(rows) > 1)} "
+        f"{listing(rows[:_ROWS_NAMED])}{more}, while its other values run from "
+        f"{np.nanmin(rest):g} to {np.nanmax(rest):g}. That looks like {cause}. If so, "
+        f"{remedy}{then}. If it is real, pass {_trusting(frame, name)}."
+    )
