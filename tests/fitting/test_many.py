@@ -1,7 +1,10 @@
 import os
+import pickle
+import signal
 import subprocess
 import sys
 import threading
+import time
 import warnings
 from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 from functools import cache
@@ -132,6 +135,37 @@ def test_an_unguarded_script_shows_progress_and_its_workers_compile_nothing(tmp_
     assert "2/2" in done.stderr
 
 
+def test_each_call_has_workers_in_the_current_folder(tmp_path, monkeypatch):
+    # A bare function spares the workers importing kelley.
+    def folder():
+        return pickle.dumps(os.getcwd())
+
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        monkeypatch.chdir(tmp_path / name)
+        assert dict(many._run_locally({1: folder}, 2)) == {1: str(tmp_path / name)}
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs signals")
+def test_an_interrupt_stops_the_workers(tmp_path):
+    parent = os.getpid()
+
+    def linger():
+        (tmp_path / "worker").write_text(str(os.getpid()))
+        os.kill(parent, signal.SIGINT)
+        time.sleep(60)
+
+    # A shell's background jobs start with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            list(many._run_locally({1: linger}, 2))
+    finally:
+        signal.signal(signal.SIGINT, before)
+    with pytest.raises(ProcessLookupError):
+        os.kill(int((tmp_path / "worker").read_text()), 0)
+
+
 def test_models_of_one_shape_share_one_function():
     in_this_process()
     before = len(c_function._loaded)
@@ -141,15 +175,13 @@ def test_models_of_one_shape_share_one_function():
 
 @pytest.mark.parametrize(("cores", "count", "each"), [(8, 1, 8), (8, 3, 2), (8, 20, 1)])
 def test_cores_are_shared_out(cores, count, each, monkeypatch):
-    class Threads(ThreadPoolExecutor):
-        def __init__(self, workers):
-            assert workers * each <= cores
-            super().__init__(workers)
-
-        close = ThreadPoolExecutor.shutdown
+    def on_threads(jobs, workers):
+        assert workers * each <= cores
+        with ThreadPoolExecutor(workers) as threads:
+            yield from many._submit(jobs, threads)
 
     model = kl.mese("y ~ x", COUNTRIES["north"])
-    monkeypatch.setattr(many, "LocalProcesses", Threads)
+    monkeypatch.setattr(many, "_run_locally", on_threads)
     monkeypatch.setattr(many, "fit", lambda model, **options: options["cores"])
     fits = kl.fit_many(lambda _: model, dict.fromkeys(range(count)), cores=cores, progressbar=False)
     assert set(fits.values()) == {each}

@@ -6,10 +6,12 @@ import json
 import pickle
 import threading
 import traceback
+import uuid
 import warnings
 from collections.abc import Callable, Generator, Hashable, Mapping
-from concurrent.futures import CancelledError, Executor, as_completed
-from contextlib import closing, nullcontext
+from concurrent.futures import BrokenExecutor, Executor, as_completed
+from contextlib import closing, suppress
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 import cloudpickle
@@ -25,7 +27,6 @@ from kelley.data.frames import show
 from kelley.data.labels import encode_label
 from kelley.data.survey import check_survey
 from kelley.fitting.fit import check_options, fit
-from kelley.fitting.processes import LocalProcesses
 
 # PyTensor's compiler and `warnings` are not safe across threads, so a process fits one at a time.
 _ONE_AT_A_TIME = threading.RLock()
@@ -51,6 +52,9 @@ class Fits(dict[Any, xr.DataTree]):
 class _Outcome(NamedTuple):
     result: xr.DataTree | BaseException
     warnings: list[tuple[type[Warning], str]]
+
+
+type _Outcomes = Generator[tuple[Hashable, _Outcome]]
 
 
 def fit_many(
@@ -96,23 +100,19 @@ def fit_many(
         For each input that fails. Each fit's own warnings are repeated with its key.
     """
     _check_arguments(build, inputs, cores, options)
+    executor = None if executor is None else _executor(executor)
     entropy = int(np.random.default_rng(seed).integers(2**63))
     seeds = {key: _seed(entropy, key) for key in inputs}
-    if executor is not None:
-        running = _submit(
-            _executor(executor), build, inputs, seeds, options | {"cores": cores or 1}
-        )
-    else:
-        running = _run_locally(build, inputs, seeds, options, cores or joblib.cpu_count())
-
-    outcomes = {}
-    with closing(running), _progress() if progressbar else nullcontext() as bar:
-        task = bar.add_task("Fitting", total=len(inputs)) if bar else None
+    outcomes, failed = {}, 0
+    with (
+        closing(_run_all(build, inputs, seeds, options, executor, cores)) as running,
+        _progress(progressbar) as bar,
+    ):
+        task = bar.add_task("Fitting", total=len(inputs))
         for key, outcome in running:
             outcomes[key] = outcome
-            if bar and task is not None:
-                failed = sum(isinstance(x.result, BaseException) for x in outcomes.values())
-                bar.update(task, advance=1, description=f"Fitting ({failed} failed)")
+            failed += isinstance(outcome.result, BaseException)
+            bar.update(task, advance=1, description=f"Fitting ({failed} failed)")
 
     fits = Fits()
     for key in inputs:
@@ -132,22 +132,21 @@ def fit_many(
     return fits
 
 
-def _run_locally(
-    build: Callable, inputs: Mapping, seeds: Mapping, options: dict[str, Any], cores: int
-) -> Generator[tuple[Hashable, _Outcome]]:
-    workers = min(cores, len(inputs))
-    options = options | {"cores": cores // workers}
-    if workers == 1:
-        yield from ((key, _run(build, inputs[key], seeds[key], options)) for key in inputs)
-    else:
-        with closing(LocalProcesses(workers)) as processes:
-            yield from _submit(processes, build, inputs, seeds, options)
-
-
-def _submit(
-    executor: Executor, build: Callable, inputs: Mapping, seeds: Mapping, options: dict[str, Any]
-) -> Generator[tuple[Hashable, _Outcome]]:
+def _run_all(
+    build: Callable,
+    inputs: Mapping,
+    seeds: Mapping,
+    options: dict,
+    executor: Any,
+    cores: int | None,
+) -> _Outcomes:
     """Each key with its outcome, as they finish. Only bytes travel, so any executor serves."""
+    cores = cores or (joblib.cpu_count() if executor is None else 1)
+    workers = min(cores, len(inputs)) if executor is None else 1
+    options = options | {"cores": cores // workers}
+    if executor is None and workers == 1:
+        yield from ((key, _run(build, inputs[key], seeds[key], options)) for key in inputs)
+        return
     try:
         common = cloudpickle.dumps((build, options))
     except Exception as error:
@@ -155,31 +154,78 @@ def _submit(
             f"`build` cannot be sent to another process: {error}. Open files and connections "
             "inside it, or pass `cores=1` and no executor."
         ) from error
+    jobs = {}
+    for key, value in inputs.items():
+        try:
+            jobs[key] = partial(_run_packed, common, cloudpickle.dumps(value), seeds[key])
+        except Exception as error:
+            yield key, _Outcome(error, [])
+    yield from _run_locally(jobs, workers) if executor is None else _submit(jobs, executor)
+
+
+def _run_locally(jobs: dict[Hashable, partial[bytes]], workers: int) -> _Outcomes:
+    """joblib's workers, unlike the standard library's, do not run the user's script again."""
+    parallel = joblib.Parallel(
+        workers,
+        backend="loky",
+        return_as="generator_unordered",
+        batch_size=1,
+        idle_worker_timeout=10,
+        # New arguments get new workers. Old ones would keep their folder and imported code.
+        initializer=str,
+        initargs=(uuid.uuid4(),),
+    )
+
+    def run(keys: list[Hashable]) -> _Outcomes:
+        numbered = joblib.delayed(lambda at, job: (at, job()))
+        for at, packed in parallel([numbered(at, jobs[key]) for at, key in enumerate(keys)]):
+            del jobs[keys[at]]
+            yield keys[at], _unpack(packed)
+
+    while jobs:
+        with suppress(BrokenExecutor):
+            yield from run(list(jobs))
+        # A worker that dies takes the others with it, so those that were running go again alone.
+        for key in list(jobs)[:workers]:
+            try:
+                yield from run([key])
+            except BrokenExecutor as error:
+                del jobs[key]
+                yield key, _Outcome(error, [])
+
+
+def _submit(jobs: dict[Hashable, partial[bytes]], executor: Executor) -> _Outcomes:
     futures = {}
     try:
-        for key, value in inputs.items():
+        for key, job in jobs.items():
             try:
-                parcel = cloudpickle.dumps(value)
-                futures[executor.submit(_run_packed, common, parcel, seeds[key])] = key
+                futures[executor.submit(job.func, *job.args)] = key
             except Exception as error:
                 yield key, _Outcome(error, [])
         for future in as_completed(futures):
-            yield futures.pop(future), _unpack(future)
+            try:
+                outcome = _unpack(future.result())
+            except Exception as error:
+                outcome = _Outcome(error, [])
+            yield futures.pop(future), outcome
     finally:
         for future in futures:
             future.cancel()
 
 
-def _unpack(future: Any) -> _Outcome:
+def _unpack(packed: bytes) -> _Outcome:
     try:
-        return pickle.loads(future.result())
-    except (Exception, CancelledError) as error:
+        return pickle.loads(packed)
+    except Exception as error:
         return _Outcome(error, [])
 
 
 def _run_packed(common: bytes, value: bytes, seed: int) -> bytes:
-    build, options = pickle.loads(common)
-    result, caught = _run(build, pickle.loads(value), seed, options)
+    try:
+        build, options = pickle.loads(common)
+        result, caught = _run(build, pickle.loads(value), seed, options)
+    except Exception as error:
+        result, caught = error, []
     if isinstance(result, BaseException):
         # A traceback does not survive pickling, and some exceptions do not either.
         trace = "".join(traceback.format_exception(result))
@@ -233,7 +279,7 @@ def _executor(executor: Any) -> Executor:
     return executor
 
 
-def _progress() -> progress.Progress:
+def _progress(is_shown: bool) -> progress.Progress:
     return progress.Progress(
         progress.TextColumn("{task.description}"),
         progress.BarColumn(),
@@ -241,6 +287,7 @@ def _progress() -> progress.Progress:
         progress.TimeElapsedColumn(),
         console=Console(stderr=True),
         redirect_stdout=False,
+        disable=not is_shown,
     )
 
 
