@@ -41,13 +41,17 @@ def test_polars():
                 "flag": [True, None, False],
                 "money": [Decimal(1), None, Decimal(0)],
                 "size": pl.Series(["low", "high", "low"], dtype=pl.Enum(["low", "mid", "high"])),
+                "site": pl.Series(["z", None, "a"], dtype=pl.Categorical),
+                "long": pl.Series([1, None, 0], dtype=pl.Int128),
                 "nested": [[1], [2], [3]],
             }
         )
     )
-    for name in ("n", "flag", "money"):
+    for name in ("n", "flag", "money", "long"):
         assert_array_equal(numbers(frame, name, allow_missing=True), [1, np.nan, 0])
     assert groups(frame, "size")[1].tolist() == ["low", "high"]
+    assert groups(frame.iloc[[0, 2]], "site")[1].tolist() == ["a", "z"]
+    assert frame["site"].isna().tolist() == [False, True, False]
 
 
 def test_column_names():

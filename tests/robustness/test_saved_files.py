@@ -1,4 +1,4 @@
-"""Frames as pandas reads them from real files: the clean answer, or a message with the cause."""
+"""Frames as pandas reads them from real files: the clean answer, or a message with the cell."""
 
 import io
 from functools import cache
@@ -122,38 +122,38 @@ def test_untidy_files_give_the_clean_answer(name, spss):
 
 
 @every_builder
-def test_a_misread_layout_is_explained(name):
+def test_a_misread_layout_is_refused(name):
     frame = clean(name)
     text = frame.to_csv(index=False)
-    assert_refused(name, csv(frame.to_csv(index=False, sep=";")), "sep=';'")
-    assert_refused(name, csv(frame.to_csv(index=False, sep="\t")), r"sep='\\t'")
-    assert_refused(name, csv("Results 2024" + "," * (frame.shape[1] - 1) + "\n" + text), "title")
-    assert_refused(name, csv("Results 2024\n" + text), "title")
-    assert_refused(name, excel(frame, "Results 2024", startrow=2), "title above its header")
-    assert_refused(name, csv(text.replace(",", ", ")), "Strip the spaces")
-    assert_refused(name, csv(text + text), "header is repeated")
+    assert_refused(name, csv(frame.to_csv(index=False, sep=";")), "The columns are 'region;")
+    assert_refused(name, csv(frame.to_csv(index=False, sep="\t")), r"columns are 'region\\t")
+    assert_refused(name, csv("Results 2024\n" + text), "columns are 'Results 2024'")
+    assert_refused(name, excel(frame, "Results 2024", startrow=2), "columns are 'Results 2024'")
+    assert_refused(name, csv(text.replace(",", ", ")), "Did you mean ' ")
+    assert_refused(name, csv(text + text), r"'(\w+)' (has|holds text, such as) '\1'")
     first = frame.iloc[:, ::-1].to_csv(index=False)
-    assert_refused(name, csv("\ufeff" + first, "latin-1"), "byte-order mark.*utf-8-sig")
+    assert_refused(name, csv("\ufeff" + first, "latin-1"), "columns are 'ï»¿")
 
 
 @every_builder
 @pytest.mark.parametrize(
-    ("spell", "message"),
+    "spell",
     [
-        (lambda x: f"{x:.2f}".replace(".", ","), 'decimal=","'),
-        (lambda x: f"{x + 2000:,.2f}", "thousands separator"),
-        (lambda x: f"{abs(x) * 100 + 1000:,.0f}", "thousands separator or a decimal comma"),
-        (lambda x: f"{x + 2000:,.2f}".replace(",", "\N{NO-BREAK SPACE}"), "thousands separator"),
-        (lambda x: f"{x:.1f}%", "percent signs"),
-        (lambda x: f"${x:.2f}", "currency signs"),
-        (lambda x: f"\N{MINUS SIGN}{abs(x):.1f}", "expected a number"),
-        (lambda x: f"({abs(x):.1f})", "expected a number"),
+        lambda x: f"{x:.2f}".replace(".", ","),
+        lambda x: f"{x + 2000:,.2f}",
+        lambda x: f"{abs(x) * 100 + 1000:,.0f}",
+        lambda x: f"{x + 2000:,.2f}".replace(",", "\N{NO-BREAK SPACE}"),
+        lambda x: f"{x:.1f}%",
+        lambda x: f"${x:.2f}",
+        lambda x: f"\N{MINUS SIGN}{abs(x):.1f}",
+        lambda x: f"({abs(x):.1f})",
     ],
 )
-def test_formatted_numbers_are_explained(name, spell, message):
+def test_formatted_numbers_are_named(name, spell):
     frame, column = clean(name), CASES[name][2]
     frame[column] = frame[column].map(spell, na_action="ignore")
-    assert_refused(name, csv(frame.to_csv(sep=";"), sep=";"), f"'{column}' has.*row 0.*{message}")
+    frame = csv(frame.to_csv(sep=";"), sep=";")
+    assert_refused(name, frame, f"'{column}' has.*row 0.*expected a number")
 
 
 @every_builder
@@ -220,7 +220,7 @@ def test_a_label_on_one_code_never_turns_numbers_into_dummies(name, is_used, sps
     frame.loc[10, column] = 999 if is_used else frame.loc[10, column]
     frame = spss(frame, {column: {999: "Refused"}})
     if is_used or name in ("mese", "beta_binomial", "range_restriction"):
-        assert_refused(name, frame, f"'{column}'.*convert_categoricals=False")
+        assert_refused(name, frame, f"'{column}'.*('Refused'|convert_categoricals=False)")
     else:
         assert_clean_answer(name, frame)
 
@@ -234,7 +234,7 @@ def test_labelled_items_and_outcomes(spss):
         ends = read(frame, {"q3": {0: "Never", 2: "Always"}})
         assert_refused("mese", ends, "'q3' has '(Never|Always)'")
         outcome = read(frame, {"passed": {0: "Failed", 1: "Passed"}})
-        assert_refused("mese", outcome, "'passed' has '(Failed|Passed)'.*value label")
+        assert_refused("mese", outcome, "'passed' has '(Failed|Passed)'.*Recode it as one")
 
 
 def test_true_false_and_yes_no():
@@ -245,7 +245,7 @@ def test_true_false_and_yes_no():
         return csv(frame.assign(**words).to_csv())
 
     assert_clean_answer("mese", spelt("FALSE", "TRUE"))
-    assert_refused("mese", spelt("no", "yes"), "'passed' has '(no|yes)'.*Recode yes and no")
+    assert_refused("mese", spelt("no", "yes"), "'passed' has '(no|yes)'.*Recode it as one")
 
 
 @pytest.mark.parametrize("term", ["I(region == 'north')", "isin(region, ['north', 'west'])"])

@@ -11,12 +11,13 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from kelley.data import advice
-
 NUMBER = re.compile(r"[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|[iI]nf(?:inity)?)")
 FAMILIES = ("gaussian", "bernoulli", "poisson")
 LARGEST_COUNT = 1e15
 """A little further on, floats no longer hold every whole number."""
+_NOT_A_NUMBER = (
+    "expected a number. Recode it as one, such as 1200.5, or as a blank if the value is missing"
+)
 _TRUST = "kelley_trust"
 _NUMERIC_OBJECTS = {"floating", "integer", "mixed-integer-float", "boolean", "decimal", "empty"}
 
@@ -66,29 +67,17 @@ def as_pandas(data: Any, argument: str) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
         return data.copy(deep=False)
     polars = sys.modules.get("polars")
-    if polars is not None and isinstance(data, polars.DataFrame):
-        return pd.DataFrame({series.name: _from_polars(series, polars) for series in data})
-    remedy = "Call its .collect()" if hasattr(data, "collect") else "Make one with pd.DataFrame"
-    raise TypeError(
-        f"`{argument}` must be a pandas or polars DataFrame, not {type(data).__name__}. {remedy}."
-    )
-
-
-def _from_polars(series: Any, polars: Any) -> Any:
-    # polars' own to_pandas needs pyarrow, which neither library requires.
-    dtype = series.dtype
-    if dtype == polars.Enum:
-        codes = series.to_physical().cast(polars.Int64).fill_null(-1).to_numpy()
-        return pd.Categorical.from_codes(codes, dtype.categories.to_list())
-    if dtype == polars.Categorical:
-        return pd.Categorical(series.cast(polars.String).to_numpy())
-    if dtype == polars.Datetime and dtype.time_zone:
-        return pd.DatetimeIndex(series.to_numpy(), tz="UTC").tz_convert(dtype.time_zone)
-    if dtype.is_nested() or dtype == polars.Int128:
-        return pd.Series(series.to_list(), dtype=object)
-    if dtype.is_integer() and series.null_count():
-        return pd.arrays.IntegerArray(series.fill_null(0).to_numpy(), series.is_null().to_numpy())
-    return series.to_numpy()
+    if polars is None or not isinstance(data, polars.DataFrame):
+        remedy = "Call its .collect()" if hasattr(data, "collect") else "Make one with pd.DataFrame"
+        raise TypeError(
+            f"`{argument}` must be a pandas or polars DataFrame, not {type(data).__name__}. "
+            f"{remedy}."
+        )
+    frame = data.cast({polars.Int128: polars.String}).to_pandas()
+    # Categories come in order of appearance, on which a reference level must not depend.
+    for name in data.select(polars.col(polars.Categorical)).columns:
+        frame[name] = frame[name].astype(str).astype("category")
+    return frame
 
 
 def column(frame: pd.DataFrame, name: Hashable) -> pd.Series:
@@ -96,13 +85,10 @@ def column(frame: pd.DataFrame, name: Hashable) -> pd.Series:
     if not types.is_hashable(name):
         raise TypeError(f"Expected the name of one column, not a {type(name).__name__}.")
     if name not in frame.columns:
-        if cause := advice.about_header(frame, name):
-            raise ValueError(f"The data have no column {show(name)}. {cause}")
         guess = nearest(name, frame.columns)
-        if guess is not None:
-            raise ValueError(f"The data have no column {show(name)}. Did you mean {show(guess)}?")
+        hint = "" if guess is None else f" Did you mean {show(guess)}?"
         raise ValueError(
-            f"The data have no column {show(name)}. The columns are {listing(frame.columns)}."
+            f"The data have no column {show(name)}.{hint} The columns are {listing(frame.columns)}."
         )
     series = frame[name]
     if isinstance(series, pd.DataFrame):
@@ -134,9 +120,7 @@ def numbers(
             "in the unit you want, such as days since the start."
         )
     values, unreadable = parse_numbers(series)
-    if unreadable.any():
-        remedy = advice.about_cell(series.iloc[unreadable.argmax()], series)
-        refuse_rows(frame, unreadable, name, series, f"expected a number. {remedy}")
+    refuse_rows(frame, unreadable, name, series, _NOT_A_NUMBER)
     if not allow_infinite:
         refuse_rows(
             frame, np.isinf(values), name, values, "expected a finite number. Correct or drop it"
@@ -148,7 +132,6 @@ def numbers(
 
 def flags(frame: pd.DataFrame, name: Hashable, *, allow_missing: bool = False) -> np.ndarray:
     """Return a column of 0/1 or booleans as float64."""
-    # Words such as "yes" need the advice for flags, not that for decimals.
     series = column(frame, name)
     values, unreadable = parse_numbers(series)
     refuse_rows(frame, unreadable, name, series, _NOT_A_FLAG)
@@ -289,7 +272,9 @@ def is_single(series: pd.Series) -> bool:
 def parse_numbers(series: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     """Return a column as a new float64 array, and a mask of the cells that are not numbers."""
     if isinstance(series.dtype, pd.CategoricalDtype):
-        return _parse_distinct(series.cat.codes.to_numpy(), pd.Series(series.cat.categories))
+        values, unreadable = parse_numbers(pd.Series(series.cat.categories))
+        codes = series.cat.codes.to_numpy()
+        return np.append(values, np.nan)[codes], np.append(unreadable, False)[codes]
     if series.dtype.kind in "fiub" or (
         series.dtype == object and types.infer_dtype(series) in _NUMERIC_OBJECTS
     ):
@@ -306,11 +291,6 @@ def parse_numbers(series: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     values = np.full(len(text) + 1, np.nan)
     values[:-1][readable] = text[readable].to_numpy(object).astype(np.float64)
     return values[codes], np.append(~readable & (text != ""), False)[codes]
-
-
-def _parse_distinct(codes: np.ndarray, distinct: pd.Series) -> tuple[np.ndarray, np.ndarray]:
-    values, unreadable = parse_numbers(distinct)
-    return np.append(values, np.nan)[codes], np.append(unreadable, False)[codes]
 
 
 def fold(label: Any) -> str:
