@@ -108,3 +108,10 @@ def test_groups():
         groups(frame_of(["North", "south", "north "]), "x")
     with pytest.raises(ValueError, match="blank in row 'b'"):
         groups(frame_of(["z", "", "z"]), "x")
+
+
+@pytest.mark.parametrize("twin", ["Co\u0302te", "Côte.", "\uff23ôte"])
+def test_labels_that_read_alike_are_not_two_groups(twin):
+    with pytest.raises(ValueError, match="differ only in"):
+        groups(frame_of(["Côte", "Cote", twin]), "x")
+    assert len(groups(frame_of(["Côte", "Cote", "Côte"]), "x")[1]) == 2

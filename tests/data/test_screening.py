@@ -118,3 +118,9 @@ def test_trust_admits_a_row_that_equals_the_rest_unless_it_is_called_a_total():
     data = pd.DataFrame({"x": values}).rename({100: "Total"})
     with pytest.raises(ValueError, match=r"Drop it\.$"):
         measurements(frames.read_frame(data, trust="x"), "x")
+
+
+def test_a_total_that_includes_suppressed_cells_is_refused():
+    data = pd.DataFrame({"x": [12, 14, 30, np.nan, 25, 85]}, index=[*"abcde", "Total"])
+    with pytest.raises(ValueError, match="Row 'Total' looks like a row of totals"):
+        measurements(data, "x", allow_missing=True)

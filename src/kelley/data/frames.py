@@ -4,6 +4,7 @@ import contextlib
 import difflib
 import re
 import sys
+import unicodedata
 from collections.abc import Hashable, Iterable
 from typing import Any
 
@@ -194,13 +195,14 @@ def groups(frame: pd.DataFrame, name: Hashable) -> tuple[np.ndarray, pd.Index]:
         ) from None
     labels = pd.Index(np.asarray(found, dtype=object), tupleize_cols=False).infer_objects()
     if types.is_string_dtype(labels.dtype):
-        folded = labels.astype(str).str.strip().str.casefold()
+        folded = labels.astype(str).str.normalize("NFKC").str.strip().str.rstrip(".").str.casefold()
         repeated = folded.duplicated()
         if repeated.any():
             first, second = labels[folded == folded[repeated.argmax()]][:2]
             raise ValueError(
                 f"Column {show(name)} has the labels {show(first)} and {show(second)}, which "
-                "differ only in case, outer spaces or type. Spell them alike, or rename one."
+                "differ only in case, outer spaces, a final period, Unicode form or type. Spell "
+                "them alike (for the form, with .str.normalize('NFKC')), or rename one."
             )
     return codes.astype(np.int64, copy=False), labels
 
@@ -294,8 +296,8 @@ def parse_numbers(series: pd.Series) -> tuple[np.ndarray, np.ndarray]:
 
 
 def fold(label: Any) -> str:
-    """Return a label without its case and outer spaces."""
-    return str(label).strip().casefold()
+    """Return a label without its case and outer spaces, in one Unicode form."""
+    return unicodedata.normalize("NFKC", str(label)).strip().casefold()
 
 
 def nearest(name: Any, candidates: Iterable[Any]) -> Any:

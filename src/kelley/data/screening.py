@@ -96,7 +96,10 @@ def _labelled_footer(frame: pd.DataFrame, values: np.ndarray) -> int | None:
     for row in map(int, start + np.flatnonzero(~np.isnan(values[start:]))):
         # Means are often saved as they were displayed.
         summaries = [total, *(round(total / count, digits) for digits in range(16))]
-        if np.isclose(values[row], summaries, 1e-6, 0).any() and _is_labelled(frame, row):
+        # A published total includes the cells that were suppressed.
+        is_over = values[row] > total > above.max() > 0 and np.isnan(values[:row]).any()
+        is_summary = is_over or np.isclose(values[row], summaries, 1e-6, 0).any()
+        if is_summary and _is_labelled(frame, row):
             return row
         total, count = total + float(values[row]), count + 1
     return None
