@@ -41,13 +41,17 @@ def test_polars():
                 "flag": [True, None, False],
                 "money": [Decimal(1), None, Decimal(0)],
                 "size": pl.Series(["low", "high", "low"], dtype=pl.Enum(["low", "mid", "high"])),
+                "site": pl.Series(["z", None, "a"], dtype=pl.Categorical),
+                "long": pl.Series([1, None, 0], dtype=pl.Int128),
                 "nested": [[1], [2], [3]],
             }
         )
     )
-    for name in ("n", "flag", "money"):
+    for name in ("n", "flag", "money", "long"):
         assert_array_equal(numbers(frame, name, allow_missing=True), [1, np.nan, 0])
     assert groups(frame, "size")[1].tolist() == ["low", "high"]
+    assert groups(frame.iloc[[0, 2]], "site")[1].tolist() == ["a", "z"]
+    assert frame["site"].isna().tolist() == [False, True, False]
 
 
 def test_column_names():
@@ -104,3 +108,10 @@ def test_groups():
         groups(frame_of(["North", "south", "north "]), "x")
     with pytest.raises(ValueError, match="blank in row 'b'"):
         groups(frame_of(["z", "", "z"]), "x")
+
+
+@pytest.mark.parametrize("twin", ["Co\u0302te", "Côte.", "\uff23ôte"])
+def test_labels_that_read_alike_are_not_two_groups(twin):
+    with pytest.raises(ValueError, match="differ only in"):
+        groups(frame_of(["Côte", "Cote", twin]), "x")
+    assert len(groups(frame_of(["Côte", "Cote", "Côte"]), "x")[1]) == 2
