@@ -38,7 +38,7 @@ def check_item_arguments(
 ) -> ItemArguments:
     """Make every check of `Items`' arguments that needs no data."""
     kinds = _read_kinds(kind, _read_names(columns))
-    fixed = read_parameters(parameters, scaling, kinds)
+    fixed = read_parameters(parameters, scaling, steps, kinds)
     arguments = ItemArguments(
         kinds, fixed, _read_categories(categories, list(kinds)), _read_missing(missing)
     )
