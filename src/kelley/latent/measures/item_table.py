@@ -93,7 +93,7 @@ def read_items(frame: pd.DataFrame, columns: Any, **options: Any) -> tuple[np.nd
     answers = read_answers(frame, list(arguments.kinds))
     table = _table(arguments, settle_codes(answers, arguments))
     responses = recode(frame, answers, table.codes, table.missing)
-    screen_items(responses, table.names, table.codes, table.fixed)
+    screen_items(responses, table.names, table.codes, table.a, table.steps)
     return responses, table
 
 
