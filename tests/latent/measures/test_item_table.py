@@ -227,3 +227,54 @@ def test_faulty_arguments(options, message):
 def test_arguments_of_the_wrong_type(options):
     with pytest.raises(TypeError, match=next(iter(options))):
         check_item_arguments(**{"columns": ["q0"], **options})
+
+
+def test_a_stray_that_other_items_use_is_not_to_be_declared_missing():
+    frame = simulate(3).assign(q1=lambda x: x.q1.clip(upper=1))
+    kind = dict.fromkeys(frame, "gpcm") | {"q1": "2pl"}
+    with pytest.raises(ValueError, match="make those cells blank") as error:
+        read(with_cell(frame, 2), kind=kind)
+    assert "missing=" not in str(error.value)
+    blanked = with_cell(frame, NAN)
+    assert_array_equal(read(blanked, kind=kind)[0], blanked.astype(float))
+
+
+@pytest.mark.parametrize(
+    ("size", "recode", "options", "message", "remedy"),
+    [
+        (2, lambda x: 2 - x, {}, r"\[2, 1\] if 1 is", {"categories": [2, 1]}),
+        (3, lambda x: x, {}, "full credit", {"kind": "gpcm", "categories": [0, 1, 2]}),
+        (3, lambda x: x, {"categories": [0, 1, 2]}, "Change its kind", {"kind": "pcm"}),
+        (
+            3,
+            lambda x: x,
+            {"kind": "pcm", "parameters": labelled("q0"), "scaling": 1, "categories": [0, 1, 2]},
+            "all its steps",
+            {"parameters": labelled("q0").assign(d1=1, d2=-1), "steps": "b - d"},
+        ),
+        (
+            2,
+            lambda x: (x + 1).assign(q0=2 - x.q0),
+            {"categories": [1, 2]},
+            r"categories=\{'q0': \[2, 1\]\}, adding an entry",
+            {"categories": {f"q{i}": [1, 2] for i in range(5)} | {"q0": [2, 1]}},
+        ),
+    ],
+)
+def test_following_a_remedy_gives_the_true_scores(size, recode, options, message, remedy):
+    frame = simulate(size)
+    with pytest.raises(ValueError, match=message):
+        read(recode(frame), **options)
+    assert_array_equal(read(recode(frame), **options | remedy)[0], frame)
+
+
+def test_keys_without_effect():
+    frame = with_cell(simulate(), NAN)
+    with pytest.warns(UserWarning, match="`kind` lists 'q9'") as caught:
+        read(frame, kind=dict.fromkeys([*frame, "q9"], "2pl"))
+    assert caught[0].filename == __file__
+    with pytest.warns(UserWarning, match="scores 9 as wrong, but no item"):
+        read(frame, missing={9: "wrong"})
+    with pytest.raises(ValueError, match="keys are response codes"):
+        read(frame, missing={"q1": "wrong"})
+    read(frame, missing={9: "blank"})

@@ -42,16 +42,22 @@ def check_item_arguments(
     arguments = ItemArguments(
         kinds, fixed, _read_categories(categories, list(kinds)), _read_missing(missing)
     )
+    if named := [code for code in arguments.missing if code in kinds and isinstance(code, str)]:
+        raise ValueError(
+            f"`missing` has the item {listing(named)} as a key, but its keys are response codes, "
+            'which hold for every item, as in {9: "blank"}.'
+        )
     for item, codes in arguments.categories.items():
         expected = len(codes)
         if item in fixed:
-            expected, source = len(fixed[item].steps) + 1, "by its row of `parameters`"
+            expected = len(fixed[item].steps) + 1
+            source = "by its row of `parameters`. Give that row all its steps"
         elif kinds[item] in BINARY_KINDS:
-            expected, source = 2, f"as a {kinds[item]} item"
+            expected, source = 2, f"as a {kinds[item]} item. Change its kind"
         if len(codes) != expected:
             raise ValueError(
                 f"`categories` lists {len(codes)} codes for item {show(item)}, which has "
-                f"{expected} {source}. Change its kind, or give `categories` as a mapping by item."
+                f"{expected} {source}, or give `categories` as a mapping by item."
             )
         refuse_overlap(item, codes, arguments.missing)
     return arguments

@@ -52,7 +52,8 @@ def recode(
         category |= {code: 0 if meaning == "wrong" else np.nan for code, meaning in missing.items()}
         category |= {code: position for position, code in enumerate(own)}
         if strays := [code for code in column.distinct if code not in category]:
-            _refuse_stray(frame, column, strays[0], own)
+            is_shared = any(strays[0] in other for other in codes)
+            _refuse_stray(frame, column, strays[0], own, is_shared)
         row[:] = np.array([category[code] for code in [*column.distinct, None]])[column.positions]
     return np.ascontiguousarray(responses.T, dtype=np.float64)
 
@@ -80,7 +81,8 @@ def settle_codes(
         elif 2 in seen and seen <= {1, 2}:
             raise ValueError(
                 f"Item {show(item)} is coded 1 and 2, and which is correct would be a guess. List "
-                "the wrong code and then the right one, as in categories=[1, 2]."
+                "the wrong code and then the right one, as in categories=[1, 2] if 2 is right, or "
+                "[2, 1] if 1 is."
             )
         else:
             codes[item] = (0, 1)
@@ -126,7 +128,8 @@ def _fixed_codes(
         if not shows_zero and any(code <= top for code in scales[item]):
             raise ValueError(
                 f"Item {show(item)} could be coded 0 to {top} or 1 to {top + 1}: no answer is at "
-                f"either end. List its codes, as in categories={list(range(top + 1))}."
+                f"either end. List its codes in `categories=`, as {list(range(top + 1))} or "
+                f"{list(range(1, top + 2))}."
             )
         base = 0
     return tuple(range(base, base + top + 1))
@@ -151,7 +154,7 @@ def _estimated_codes(
             raise ValueError(
                 f"Item {show(item)} has the codes {listing(seen)}, but nobody chose "
                 f"{top + 1}. List its codes in `categories=`, with {top + 1} to keep that category "
-                f"or without to drop it. If {beyond} is not an answer, declare it in `missing=`."
+                f"or without to drop it. If {beyond} is not an answer, make those cells blank."
             )
     if top in _USUAL_STRAYS:
         # 8 and 9 follow a 1-7 scale without a gap, so only the other items can give them away.
@@ -164,15 +167,19 @@ def _estimated_codes(
 
 
 def _refuse_stray(
-    frame: pd.DataFrame, column: Answers, stray: Code | None, codes: tuple[Code, ...]
+    frame: pd.DataFrame, column: Answers, stray: Any, codes: tuple[Code, ...], is_shared: bool
 ) -> None:
     bad = np.array([code == stray for code in [*column.distinct, None]])[column.positions]
+    remedy = f'declare it with missing={{{show(stray)}: "blank"}} or "wrong"'
+    if is_shared:
+        # `missing` holds for every item, so it would erase a category of the others.
+        remedy = "make those cells blank"
     frames.refuse_rows(
         frame,
         bad,
         column.item,
         np.full(len(frame), stray, dtype=object),
-        f"the item's codes are {listing(codes, 12)}. If {show(stray)} is not an answer, declare it "
-        f'with missing={{{show(stray)}: "blank"}} or "wrong". If it is, list the codes in '
-        "`categories=`, with a `kind` that has that many",
+        f"the item's codes are {listing(codes, 12)}. If {show(stray)} is a score, such as full "
+        "credit, the item needs it in `categories=`, a `kind` with that many and, if it is fixed, "
+        f"all its steps in `parameters`. Only if it stands for no answer, {remedy}",
     )

@@ -9,9 +9,9 @@ import pandas as pd
 
 from kelley.data.frames import listing
 from kelley.latent.measures.item_arguments import Code, ItemArguments, check_item_arguments
-from kelley.latent.measures.item_codes import read_answers, recode, settle_codes
+from kelley.latent.measures.item_codes import Answers, read_answers, recode, settle_codes
 from kelley.latent.measures.item_parameters import BINARY_KINDS, KINDS
-from kelley.latent.measures.item_screening import screen_items
+from kelley.latent.measures.item_screening import screen_items, warn
 
 __all__ = [
     "BINARY_KINDS",
@@ -94,7 +94,22 @@ def read_items(frame: pd.DataFrame, columns: Any, **options: Any) -> tuple[np.nd
     table = _table(arguments, settle_codes(answers, arguments))
     responses = recode(frame, answers, table.codes, table.missing)
     screen_items(responses, table.names, table.codes, table.a, table.steps)
+    _warn_of_idle_keys(options.get("kind"), answers, arguments)
     return responses, table
+
+
+def _warn_of_idle_keys(kind: Any, answers: list[Answers], arguments: ItemArguments) -> None:
+    # A bank's table, and so its kinds, may well list more items than were given.
+    keys = kind if isinstance(kind, Mapping) and not arguments.fixed else ()
+    if idle := [key for key in keys if str(key) not in arguments.kinds]:
+        warn(f"`kind` lists {listing(idle)}, which `columns` does not. Add or remove them.")
+    seen = {code for column in answers for code in column.distinct}
+    wrong = [code for code, meaning in arguments.missing.items() if meaning == "wrong"]
+    if wrong and seen.isdisjoint(wrong) and any((x.positions < 0).any() for x in answers):
+        warn(
+            f"`missing` scores {listing(wrong)} as wrong, but no item holds that. Blank cells "
+            "count as not administered, so if those answers were blanked, put their code back."
+        )
 
 
 def table_from_parameters(
