@@ -49,6 +49,7 @@ FORMULAS = [
     "bs(x, df=5) + cr(z, df=3, constraints='center')",
     "C(g, Treatment('b')) + C(year, contr.sum)",
     "C(g, levels=['c', 'b', 'a'])",
+    "C(g, contr.treatment) + C(year, Sum)",
     "np.maximum(x - 2, 0) + np.where(g == 'a', z, 0) + Q('âge moyen')",
     "I(x - x.mean()) + I(z / z.std()) + standardize(np.log(x))",
 ]
@@ -146,6 +147,7 @@ def test_declared_categories_and_numeric_text(frame):
         ("x + (z", "Cannot read"),
         ("x + z^2", r"I\(z\*\*2\)"),
         ("skill + skill**2", r"I\(skill\*\*2\)"),
+        ("log(x)**2", r"I\(log\(x\)\*\*2\)"),
         ("np.log(skill, 2)", "takes 1 argument"),
         ("x | z", "Cannot read"),
         ("poly(skill, 2)", r"I\(skill\*\*2\)"),
@@ -205,7 +207,7 @@ def test_rank_does_not_depend_on_units(power, shift, seed):
     ],
 )
 def test_error_free_part(frame, right, expected):
-    assert error_free_part(right, ["skill"]) == expected
+    assert error_free_part(right, ["skill"], frame=frame) == expected
     assert build_design(expected, frame).terms[0] == "Intercept"
 
 
@@ -275,3 +277,70 @@ def test_awkward_names_inside_calls():
     design = build_design(right, frame, check_rank=False)
     assert design.terms == ("I(`a b c` * `a b`)", "sqrt(`class`)", f"abs(`{micro}`)", "a b")
     assert_array_equal(design.matrix, [[6, 2, 5, 2]])
+
+
+def test_backticks_leave_the_rest_of_a_call_alone():
+    frame = pd.DataFrame({"x": [1.0, 2.0], "g": ["big", "small"]})
+    design = build_design("0 + exp(`x`) + isin(`g`, ['big']) + `x` + x", frame, check_rank=False)
+    assert design.terms == ("exp(`x`)", "isin(`g`, ['big'])", "x")
+    assert_allclose(design.matrix, [[np.e, 1, 1], [np.e**2, 0, 2]])
+
+
+def test_each_column_knows_its_term(frame):
+    design = build_design("poly(x, 2) + g + `âge moyen` + skill:C(g)", frame, latents=["skill"])
+    expected = ["Intercept", *["poly(x, 2)"] * 2, "g", "g", "`âge moyen`", *["skill:C(g)"] * 3]
+    assert design.formula_terms == tuple(expected)
+
+
+def test_a_recipe_is_strict_json_for_numbers_stored_as_text(frame):
+    json.dumps(build_design("x", frame.astype({"x": str})).recipe, allow_nan=False)
+
+
+def saved_recipe(keys):
+    """As format 1 holds it, for a first frame whose x had mean 3, SD 2 and the range 0 to 8."""
+    factors = ["scale(x)", "I(x - x.mean())", "bs(x, knots=[], degree=1)"]
+    states = [
+        [["ddof", 1], ["center", 3.0], ["scale", 2.0]],
+        [["value", 3.0]],
+        [["lower_bound", 0.0], ["upper_bound", 8.0], ["knots", [0.0, 0.0, 8.0, 8.0]]],
+    ]
+    pairs = [[key, {"pairs": state}] for key, state in zip(keys, states, strict=False)]
+    return {
+        "terms": [[[factor, "python"]] for factor in factors],
+        "latents": [],
+        "labels": [*factors[:2], factors[2] + "[1]"],
+        "memory": {"numeric": {}, "states": {"pairs": pairs}, "levels": {}},
+    }
+
+
+@pytest.mark.parametrize(
+    ("load", "no_keywords", "empty_list"),
+    [
+        (", ctx=Load()", ", keywords=[]", "List(elts=[], ctx=Load())"),
+        (", ctx=Load()", "", "List(ctx=Load())"),
+        ("", "", "List()"),
+    ],
+    ids=["Python 3.12", "Python 3.13 and 3.14", "Python 3.15"],
+)
+def test_a_saved_recipe_keeps_its_means_and_knots(load, no_keywords, empty_list):
+    options = f"keyword(arg='knots', value={empty_list}), "
+    options += "keyword(arg='degree', value=Constant(value=1))"
+    keys = [
+        f"Call(func=Name(id='{name}'{load}), args=[Name(id='x'{load})]{rest})"
+        for name, rest in [
+            ("scale", no_keywords),
+            ("mean", no_keywords),
+            ("bs", f", keywords=[{options}]"),
+        ]
+    ]
+    new = pd.DataFrame({"x": [4.0, 7.0]})
+    assert_allclose(rebuild_design(saved_recipe(keys), new), [[0.5, 1, 0.5], [2, 4, 0.875]])
+    for kept in range(3):
+        with pytest.raises(ValueError, match="does not hold what"):
+            rebuild_design(saved_recipe(keys[:kept]), new)
+
+
+def test_an_outcome_is_not_scaled_afresh_on_new_rows(frame):
+    assert_allclose(outcome("log(x)", frame, new_rows=True), np.log(frame.x))
+    with pytest.raises(ValueError, match="another scale"):
+        outcome("scale(x)", frame, new_rows=True)

@@ -1,317 +1,230 @@
 """Evaluate a formula's factors on a frame, remembering what new rows will need."""
 
 import ast
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from operator import attrgetter
-from types import SimpleNamespace
-from typing import Any
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from formulaic.transforms import TRANSFORMS
 
 from kelley.data import expressions, frames, screening
+from kelley.data.expressions import ELEMENTWISE, OPERATORS, SUMMARIES, unprefixed
 from kelley.data.frames import column_key, listing, show
 from kelley.data.labels import decode_index, decode_label, encode_index, encode_label
+from kelley.data.terms import Factor
 
-# Numbers as spreadsheets write them: 1,5 or 1 200.50 or $30 or 12%.
-_SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
-_NUMBER_LIKE = (
-    f"[-+<>('\N{MINUS SIGN}]?[$€£]?[-{_SPACES}]?[.,]?[0-9]"
-    f"[0-9.,'\N{RIGHT SINGLE QUOTATION MARK}{_SPACES}]*(?:[eE][-+]?[0-9]+)? ?[%€$£]?[)]?"
-)
-_NUMERIC_SHARE = 0.3
-_MOST_NUMBERED_LEVELS = 12
-
-
-@dataclass
-class Memory:
-    """What the first frame settled: which columns are numeric, transform state and levels."""
-
-    numeric: dict[str, bool] = field(default_factory=dict)
-    states: dict[str, dict[str, Any]] = field(default_factory=dict)
-    levels: dict[str, pd.Index] = field(default_factory=dict)
-
-    def to_json(self) -> dict[str, Any]:
-        """Return the memory as strict JSON values."""
-        return {
-            "numeric": dict(self.numeric),
-            "states": _encode_state(self.states),
-            "levels": {factor: encode_index(index) for factor, index in self.levels.items()},
-        }
-
-    @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> Memory:
-        """Return the memory that `to_json` wrote."""
-        levels = {factor: decode_index(index) for factor, index in saved["levels"].items()}
-        return cls(dict(saved["numeric"]), _decode_state(saved["states"]), levels)
+_STATEFUL = {"poly", "bs", "cr", "cs", "cc", "scale", "center", "standardize"}
+_CONTRASTS = {name: TRANSFORMS[name] for name in ("Treatment", "Sum", "Helmert", "Diff", "Poly")}
+_CONTRASTS |= {f"contr.{k}": v for k, v in vars(TRANSFORMS["contr"]).items() if k[0] != "_"}
+_FUNCTIONS = {"C", *ELEMENTWISE, *SUMMARIES, *_STATEFUL, *_CONTRASTS}
+# Such as 1,5 or $30 or 12%, which must be refused as numbers and never become levels.
+_NUMBER_LIKE = re.compile(r"[-+<>('\u2212$€£.,\s]*\d[\d.,'\u2019\s]*([eE][-+]?\d+)?[%€$£)\s]*")
 
 
-def _encode_state(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {"pairs": [[key, _encode_state(part)] for key, part in value.items()]}
-    if isinstance(value, np.ndarray):
-        return {"array": _encode_state(value.tolist())}
-    if isinstance(value, list):
-        return [_encode_state(part) for part in value]
-    return encode_label(value)
-
-
-def _decode_state(value: Any) -> Any:
-    match value:
-        case {"pairs": pairs}:
-            return {key: _decode_state(part) for key, part in pairs}
-        case {"array": cells}:
-            return np.array(_decode_state(cells))
-        case list():
-            return [_decode_state(part) for part in value]
-    return decode_label(value)
-
-
-@dataclass(frozen=True)
-class _Categories:
+class _Categories(NamedTuple):
     values: Any
     contrasts: Any = None
-    levels: Iterable[Any] | None = None
+    levels: Any = None
 
 
 class FrameEvaluator(expressions.Evaluator):
-    """Evaluates expressions whose names are a frame's columns or the user's ``context``."""
+    """Reads names as a frame's columns or the user's ``context``.
 
-    def __init__(self, frame: pd.DataFrame, context: Mapping[str, Any], memory: Memory) -> None:
-        super().__init__(context)
-        self.frame = frame
-        self.memory = memory
-        self._numbers: dict[str, np.ndarray] = {}
+    A first frame settles which columns are numeric, the levels, and the means and knots. New rows
+    take these from ``saved``, which is the first evaluator's `memory`.
+    """
 
-    def is_column(self, name: str) -> bool:
-        """Say whether a name can only be a column, present or misspelt."""
-        if column_key(self.frame, name) in self.frame.columns:
-            return True
-        return not (
-            name in self.values or name in expressions.CONSTANTS or name in expressions.CONTRASTS
-        )
+    def __init__(self, frame: pd.DataFrame, context: Any, saved: Any = None) -> None:
+        if not isinstance(context, Mapping | None):
+            raise TypeError('`context` must be a dict, such as {"name": function}.')
+        super().__init__(_CONTRASTS | dict(context or {}))
+        self.frame, self.context, self.is_first = frame, context or {}, saved is None
+        saved = saved or {}
+        self.numeric = dict(saved.get("numeric", {}))
+        self.levels = {key: decode_index(x) for key, x in saved.get("levels", {}).items()}
+        self.states = {_portable(key): x for key, x in (_decode(saved.get("states")) or {}).items()}
+
+    def memory(self) -> dict[str, Any]:
+        levels = {key: encode_index(index) for key, index in self.levels.items()}
+        return {"numeric": self.numeric, "states": _encode(self.states), "levels": levels}
+
+    def columns(self, tree: ast.expr) -> list[str]:
+        """Return the names that can only be columns, present or misspelt."""
+        names = expressions.variables(tree)
+        return [x for x in names if column_key(self.frame, x) in self.frame or x not in self.values]
 
     def series(self, name: str) -> pd.Series:
-        """Return a column as the user gave it."""
         return frames.column(self.frame, column_key(self.frame, name))
 
-    def numbers(self, name: str) -> np.ndarray:
-        """Return a column as finite numbers."""
-        if name not in self._numbers:
-            self._numbers[name] = screening.measurements(self.frame, column_key(self.frame, name))
-        return self._numbers[name]
-
-    def lookup(self, name: str) -> Any:
-        if not self.is_column(name):
-            if name in expressions.CONTRASTS and name not in self.values:
-                return _transform(name)()
-            return super().lookup(name)
-        series = self.series(name)
-        if name not in self.memory.numeric:
-            self.memory.numeric[name] = _is_numeric(series)
-        if not self.memory.numeric[name]:
-            return series
-        try:
-            return self.numbers(name)
-        except ValueError as error:
-            if series.dtype.kind == "f":
-                raise
-            raise ValueError(f"{error} If its values are categories, write C({name}).") from None
-
-    def number(self, node: ast.expr) -> Any:
-        if isinstance(node, ast.Name) and self.is_column(node.id):
-            return self.numbers(node.id)
-        value = super().number(node)
-        return value.to_numpy(np.float64) if isinstance(value, pd.Series) else value
+    def _column(self, node: ast.expr) -> str | None:
+        return node.id if isinstance(node, ast.Name) and self.columns(node) else None
 
     def labels(self, node: ast.expr) -> Any:
         """Evaluate a node, leaving a bare column's values as they are."""
-        if isinstance(node, ast.Name) and self.is_column(node.id):
-            return self.series(node.id)
-        return self.value(node)
+        return self.series(name) if (name := self._column(node)) else self.value(node)
 
-    def compare(self, comparison: str, left: ast.expr, right: ast.expr) -> Any:
-        if _holds_text(left) or _holds_text(right):
-            read = self.labels
-        elif comparison in ("equal", "not_equal"):
-            read = self.value
-        else:
-            read = self.number
-        sides = self._comparable(left, read(left), read(right))
-        sides = self._comparable(right, *sides[::-1])[::-1]
-        return np.asarray(getattr(np, comparison)(*sides), dtype=bool)
+    def number(self, node: ast.expr) -> Any:
+        if name := self._column(node):
+            return screening.measurements(self.frame, column_key(self.frame, name))
+        value = super().number(node)
+        return value.to_numpy(np.float64) if isinstance(value, pd.Series) else value
 
-    def _comparable(self, node: ast.expr, own: Any, other: Any) -> tuple[Any, Any]:
-        """Keep a column from silently failing to match the constants that it is compared with."""
-        if not (isinstance(node, ast.Name) and self.is_column(node.id)):
-            return own, other
-        series, constants = self.series(node.id), other if isinstance(other, list) else [other]
-        if all(isinstance(constant, float) for constant in constants) and frames.is_single(series):
+    def value(self, node: ast.expr) -> Any:
+        if not (name := self._column(node)):
+            return super().value(node)
+        series = self.series(name)
+        if name not in self.numeric:
+            self.numeric[name] = _is_numeric(series)
+        try:
+            return self.number(node) if self.numeric[name] else series
+        except ValueError as error:
+            remedy = f" If its values are categories, write C({Factor(name, 'lookup')})."
+            raise ValueError(f"{error}{remedy * (series.dtype.kind != 'f')}") from None
+
+    def compare(self, relation: ast.cmpop, left: ast.expr, right: ast.expr) -> Any:
+        read = self.value if isinstance(relation, ast.Eq | ast.NotEq) else self.number
+        sides = self._side(left, right, read), self._side(right, left, read)
+        exact = {ast.Eq: np.equal, ast.NotEq: np.not_equal}.get(type(relation))
+        return np.asarray((exact or OPERATORS[type(relation)])(*sides), dtype=bool)
+
+    def _side(self, node: ast.expr, other: ast.expr, read: Any) -> Any:
+        """Evaluate one side of a comparison, so that equal values cannot fail to match."""
+        parts = getattr(other, "elts", [other])
+        words = [x.value for x in parts if isinstance(x, ast.Constant) and isinstance(x.value, str)]
+        if words and (name := self._column(node)):
+            for label in set(self.series(name).astype(str).dropna()) - set(words):
+                if alike := [word for word in words if frames.fold(word) == frames.fold(label)]:
+                    raise ValueError(
+                        f"Column {show(name)} has {show(label)}, which differs from "
+                        f"{show(alike[0])} only in case or outer spaces. Spell them alike."
+                    )
+            return self.series(name)
+        value = self.value(node) if isinstance(node, ast.Constant) else read(node)
+        is_single = (name := self._column(other)) and frames.is_single(self.series(name))
+        if is_single and isinstance(value, float | list):
             # In single precision, 0.7 is stored as a little less than 0.7.
-            return own, np.float32(other).astype(np.float64)
-        words = {frames.fold(word): word for word in constants if isinstance(word, str)}
-        for label in series.astype(str).dropna().unique() if words else ():
-            if frames.fold(label) in words and label not in constants:
-                raise ValueError(
-                    f"Column {show(node.id)} has {show(label)}, which differs from "
-                    f"{show(words[frames.fold(label)])} only in case or outer spaces. Spell them "
-                    "alike."
-                )
-        return own, other
+            return np.float32(value).astype(np.float64)
+        return value
 
-    def call(self, node: ast.Call) -> Any:
-        name = expressions.function_name(node)
-        if callable(function := self.values.get(name)):
-            return self._call_own(function, node)
-        name = expressions.builtin(name) or name
-        if not node.args and name not in expressions.CONTRASTS:
+    def call(self, name: str, node: ast.Call) -> Any:
+        own = self.context.get(name)
+        read = self._own_argument if callable(own) else self.value
+        options = {str(option.arg): read(option.value) for option in node.keywords}
+        if callable(own) or name in _CONTRASTS:
+            if getattr(own, "__is_stateful_transform__", False):
+                options["_state"] = self._state(node)
+            return self.values[name](*map(read, node.args), **options)
+        if not node.args:
             raise ValueError(f"{name}() needs a column as its first argument.")
-        first, *rest = node.args or [ast.Constant(None)]
+        name, (first, *rest) = unprefixed(name), node.args
         if name == "C":
-            return _Categories(self.labels(first), *map(self.value, rest), **self.keywords(node))
-        if name in expressions.CONTRASTS:
-            return _transform(name)(*map(self.value, node.args), **self.keywords(node))
-        if name == "isin":
-            read = self.labels if any(map(_holds_text, rest)) else self.number
-            own, listed = self._comparable(first, read(first), *map(self.value, rest))
-            return pd.Series(own).isin(listed).to_numpy()
+            return _Categories(self.labels(first), *map(read, rest), **options)
+        if name == "isin" and len(rest) == 1:
+            values = pd.Series(self._side(first, rest[0], self.number))
+            return values.isin(self._side(rest[0], first, read)).to_numpy()
+        if name not in {"where", *_STATEFUL, *SUMMARIES}:
+            return super().call(name, node)
+        arguments = [self.number(first), *map(read, rest)]
         if name == "where":
-            return np.where(self.number(first), *map(self.value, rest))
-        if name not in expressions.BASES | expressions.SCALINGS | expressions.SUMMARIES:
-            return super().call(node)
-        arguments = [self.number(first), *map(self.value, rest)]
-        state = self.memory.states.setdefault(ast.dump(node), {})
-        if name not in expressions.SUMMARIES:
-            return TRANSFORMS[name](*arguments, **self.keywords(node), _state=state)
-        # In I(x - x.mean()), new rows must get the first frame's mean and not their own.
-        if "value" not in state:
-            state["value"] = getattr(np, name)(*arguments, **self.keywords(node))
-        return state["value"]
+            return np.where(*arguments)
+        if name in _STATEFUL:
+            return TRANSFORMS[name](*arguments, **options, _state=self._state(node))
+        # In I(x - x.mean()), new rows get the first frame's mean and not their own.
+        if self.is_first:
+            self._state(node)["value"] = getattr(np, name)(*arguments, **options)
+        return self._state(node)["value"]
 
-    def _call_own(self, function: Any, node: ast.Call) -> Any:
-        def argument(part: ast.expr) -> Any:
-            value = self.labels(part)
-            if not (isinstance(value, pd.Series) and frames.is_temporal(value)):
-                value = self.value(part)
-            if isinstance(value, np.ndarray) and value.shape == (len(self.frame),):
-                return pd.Series(value, self.frame.index, copy=True)
-            return value
+    def _state(self, node: ast.Call) -> dict[str, Any]:
+        if self.is_first:
+            return self.states.setdefault(ast.dump(node), {})
+        if (key := _portable(ast.dump(node))) not in self.states:
+            raise ValueError(
+                f"The fit does not hold what {ast.unparse(node)} learnt from its data, so new "
+                "rows would get another scale. Compute it as a column, and fit again."
+            )
+        return self.states[key]
 
-        keywords = {str(keyword.arg): argument(keyword.value) for keyword in node.keywords}
-        if getattr(function, "__is_stateful_transform__", False):
-            keywords["_state"] = self.memory.states.setdefault(ast.dump(node), {})
-        return function(*map(argument, node.args), **keywords)
+    def _own_argument(self, node: ast.expr) -> Any:
+        value = self.labels(node)
+        if self._column(node) and not frames.is_temporal(value):
+            value = self.value(node)
+        is_column = isinstance(value, np.ndarray) and value.shape == (len(self.frame),)
+        return pd.Series(value, self.frame.index) if is_column else value
 
-    def evaluate(self, expression: str, tree: ast.expr, *, numeric: bool = False) -> Any:
-        """Evaluate a whole expression, naming it in any error."""
+    def evaluate(self, factor: Factor, *, numeric: bool = False) -> Any:
+        """Return a factor as finite numbers or as categories, ready for formulaic to encode."""
+        tree, text = factor.tree(), factor.expression
         try:
             with np.errstate(all="ignore"):
-                return self.number(tree) if numeric else self.value(tree)
+                value = self.number(tree) if numeric else self.value(tree)
         except (ValueError, TypeError, ArithmeticError, LookupError, AttributeError) as error:
             if isinstance(tree, ast.Name):
                 raise
-            raise ValueError(f"Cannot evaluate {expression!r}. {error}") from error
-
-    def factor(self, expression: str, tree: ast.expr) -> Any:
-        """Return a factor as finite numbers or as categories, ready for formulaic to encode."""
-        value = self.evaluate(expression, tree)
+            raise ValueError(f"Cannot evaluate {text!r}. {error}") from error
         if isinstance(value, pd.Series | pd.Categorical | np.ndarray) and value.ndim == 1:
-            series = pd.Series(value)
-            if series.dtype.kind not in "fiub" and not self._makes_numbers(tree, series):
-                value = _Categories(series)
+            cells = pd.Series(value).infer_objects()
+            value = value if cells.dtype.kind in "fiub" else _Categories(cells)
+        name = next(iter(self.columns(tree)), text)
         if isinstance(value, _Categories):
-            return self._categorical(expression, tree, value)
+            return self._categorical(factor, name, value)
         if isinstance(value, pd.DataFrame):
             value = {key: value[key].to_numpy(np.float64) for key in value}
         # Splines and polynomials come wrapped in the labels of their columns.
         elif not hasattr(value, "__formulaic_metadata__") and not isinstance(value, dict):
             value = np.asarray(value, dtype=np.float64)
-            if value.ndim == 0:
-                value = np.full(len(self.frame), value)
+            value = value if value.ndim else np.full(len(self.frame), value)
         for part in value.values() if isinstance(value, dict) else [value]:
-            self.check_finite(expression, tree, np.asarray(part))
+            self._check_finite(text, name, np.asarray(part))
         return value
 
-    def _makes_numbers(self, tree: ast.expr, series: pd.Series) -> bool:
-        own = isinstance(tree, ast.Call) and expressions.function_name(tree) in self.values
-        return own and pd.api.types.infer_dtype(series) in ("floating", "integer", "boolean")
-
-    def check_finite(self, expression: str, tree: ast.expr, values: np.ndarray) -> None:
-        """Refuse a result that does not have finite values for every row."""
+    def _check_finite(self, text: str, name: str, values: np.ndarray) -> None:
         if len(values) != len(self.frame):
-            raise ValueError(
-                f"{expression!r} gives {len(values):,} values for {len(self.frame):,} rows. "
-                "It must give one for each row."
-            )
-        bad = ~np.isfinite(values).reshape(len(values), -1).all(axis=1)
-        if bad.any():
-            name = next(filter(self.is_column, expressions.variables(tree)), None)
-            frames.refuse_rows(
-                self.frame,
-                bad,
-                name or expression,
-                self.series(name) if name else values,
-                f"{expression} is not a finite number there. Change the transform or drop the row",
-            )
+            raise ValueError(f"{text!r} must give one value for each row, not {len(values):,}.")
+        if (bad := ~np.isfinite(values).reshape(len(values), -1).all(axis=1)).any():
+            cells = self.series(name) if column_key(self.frame, name) in self.frame else values
+            problem = f"{text} is not a finite number there. Change the transform or drop the row"
+            frames.refuse_rows(self.frame, bad, name, cells, problem)
 
-    def _categorical(self, expression: str, tree: ast.expr, factor: _Categories) -> Any:
-        name = next(filter(self.is_column, expressions.variables(tree)), expression)
-        series = pd.Series(factor.values)
+    def _categorical(self, factor: Factor, name: str, given: _Categories) -> Any:
+        text, series = factor.expression, pd.Series(given.values)
         if series.dtype.kind == "f":
-            self.check_finite(expression, tree, series.to_numpy(np.float64, na_value=np.nan))
-        series = series.set_axis(self.frame.index)
-        codes, found = frames.groups(series.to_frame(name), name)
-        if isinstance(tree, ast.Name) and expression not in self.memory.levels:
-            _refuse_numbers_as_levels(name, found)
+            self._check_finite(text, name, series.to_numpy(np.float64, na_value=np.nan))
+        codes, found = frames.groups(series.set_axis(self.frame.index).to_frame(name), name)
+        if self.is_first and factor.method == "lookup":
+            _check_groups(factor, found, len(series))
         if found.dtype.kind == "f" and (found % 1 == 0).all() and abs(found).max() < 2**53:
             found = found.astype(np.int64)  # The same labels whether read as 2 or as 2.0.
-        if expression not in self.memory.levels:
-            if isinstance(tree, ast.Name) and len(found) == len(series) > 20:
-                raise ValueError(
-                    f"Column {show(name)} has a different label in every row, like an "
-                    "identifier. Remove it from the formula."
-                )
-            declared = found if factor.levels is None else pd.Index(list(factor.levels))
-            self.memory.levels[expression] = declared
-        levels = self.memory.levels[expression]
+        declared = found if given.levels is None else pd.Index(list(given.levels))
+        levels = self.levels.setdefault(text, declared)
         position = {level: code for code, level in enumerate(levels)}
         codes = np.array([position.get(label, -1) for label in found])[codes]
-        frames.refuse_rows(
-            self.frame,
-            codes < 0,
-            name,
-            series,
-            f"{expression} has no such level, only {listing(levels)}. Recode or drop the row",
-        )
-        return TRANSFORMS["C"](
-            pd.Series(pd.Categorical.from_codes(codes, levels)), factor.contrasts
-        )
+        problem = f"{text} has no such level, only {listing(levels)}. Recode or drop the row"
+        frames.refuse_rows(self.frame, codes < 0, name, series, problem)
+        contrasts = given.contrasts() if callable(given.contrasts) else given.contrasts
+        return TRANSFORMS["C"](pd.Series(pd.Categorical.from_codes(codes, levels)), contrasts)
+
+    def check_functions(self, factor: Factor) -> None:
+        for name in expressions.functions(factor.tree()):
+            if not (unprefixed(name) in _FUNCTIONS or callable(self.context.get(name))):
+                own = name.rpartition(".")[2]
+                raise ValueError(
+                    f"Unknown function {name!r} in {factor.expression!r}. Call one of your own as "
+                    f'{own}(column), and pass context={{"{own}": function}}.'
+                )
 
 
-def _refuse_numbers_as_levels(name: str, levels: pd.Index) -> None:
-    """A value label on one code makes pandas read a whole Stata or SPSS column as categories."""
-    is_number = [not isinstance(level, str) and pd.api.types.is_number(level) for level in levels]
-    text = levels.astype(str).str.strip()
-    many = np.count_nonzero(text.str.fullmatch(_NUMBER_LIKE)) > _MOST_NUMBERED_LEVELS
-    if many or (any(is_number) and not all(is_number)):
-        words = [level for level, plain in zip(levels, is_number, strict=True) if not plain]
-        labelled = f" and the labels {listing(words, 3)}" if words and any(is_number) else ""
+def _check_groups(factor: Factor, levels: pd.Index, rows: int) -> None:
+    """Refuse a bare column that would become levels, but does not hold groups."""
+    name, is_number = show(factor.expression), [pd.api.types.is_number(x) for x in levels]
+    if sum(bool(_NUMBER_LIKE.fullmatch(str(x))) for x in levels) > 12 or len(set(is_number)) > 1:
         raise ValueError(
-            f"Column {show(name)} is categorical, but holds numbers{labelled}. For one slope, "
-            "convert it to numbers: a Stata or SPSS file needs convert_categoricals=False. For a "
-            f"term for each value, write C({name})."
+            f"Column {name} is categorical, but holds numbers. For one slope, convert it to "
+            f"numbers (or read it with convert_categoricals=False). For levels, write C({factor})."
         )
-
-
-def _transform(name: str) -> Any:
-    return attrgetter(name)(SimpleNamespace(**TRANSFORMS))
-
-
-def _holds_text(node: ast.expr) -> bool:
-    parts = node.elts if isinstance(node, ast.List | ast.Tuple) else [node]
-    return any(isinstance(part, ast.Constant) and isinstance(part.value, str) for part in parts)
+    if len(levels) == rows > 20:
+        raise ValueError(f"Column {name} differs in every row, like an identifier. Leave it out.")
 
 
 def _is_numeric(series: pd.Series) -> bool:
@@ -322,8 +235,28 @@ def _is_numeric(series: pd.Series) -> bool:
     if series.dtype.kind in "fiub" or frames.is_temporal(series):
         return True
     tally = series.astype(str).value_counts(sort=False)
-    text = tally.index.str.strip()
-    like = np.asarray(text.str.fullmatch(_NUMBER_LIKE), dtype=bool)
-    if like.mean() >= 0.5 or tally[like].sum() >= _NUMERIC_SHARE * len(series):
-        return True
-    return pd.api.types.infer_dtype(series) == "boolean"
+    like = np.array([bool(_NUMBER_LIKE.fullmatch(text)) for text in tally.index])
+    is_mostly = like.mean() >= 0.5 or tally[like].sum() >= 0.3 * len(series)
+    return bool(is_mostly) or pd.api.types.infer_dtype(series) == "boolean"
+
+
+def _portable(dump: str) -> str:
+    """Remove the fields that `ast.dump` writes in some versions of Python only."""
+    return re.sub(r"(, )?(ctx=Load\(\)|\w+=\[\])", "", dump)
+
+
+def _encode(state: Any) -> Any:
+    if isinstance(state, dict):
+        return {"pairs": [[key, _encode(part)] for key, part in state.items()]}
+    if isinstance(state, np.ndarray):
+        return {"array": _encode(state.tolist())}
+    return list(map(_encode, state)) if isinstance(state, list) else encode_label(state)
+
+
+def _decode(state: Any) -> Any:
+    match state:
+        case {"pairs": pairs}:
+            return {key: _decode(part) for key, part in pairs}
+        case {"array": cells}:
+            return np.array(_decode(cells))
+    return list(map(_decode, state)) if isinstance(state, list) else decode_label(state)

@@ -1,12 +1,8 @@
-"""Turn formulas into checked outcome vectors and design matrices.
+"""Turn formulas into checked outcomes and designs. formulaic codes and multiplies the factors."""
 
-formulaic parses the terms and codes their contrasts. The factors are evaluated here, so that
-a formula read from a saved fit runs no code.
-"""
-
-import ast
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,84 +10,50 @@ import numpy as np
 import pandas as pd
 from formulaic import SimpleFormula
 from formulaic.errors import FormulaicError
-from formulaic.parser import types as formulaic_types
+from formulaic.parser import types as parsed
 
 from kelley.data import expressions, frames, screening
 from kelley.data.collinearity import dependencies
-from kelley.data.expressions import evaluate_latent
-from kelley.data.factors import FrameEvaluator, Memory
+from kelley.data.expressions import evaluate_latent as evaluate_latent
+from kelley.data.factors import FrameEvaluator
 from kelley.data.frames import column_key, listing, show
 from kelley.data.limits import refuse_large_data
-from kelley.data.terms import (
-    INTERCEPT,
-    Factor,
-    Term,
-    error_free_terms,
-    read_terms,
-    split_formula,
-    write_terms,
-)
-
-__all__ = [
-    "Design",
-    "build_design",
-    "error_free_part",
-    "evaluate_latent",
-    "outcome",
-    "outcome_columns",
-    "rebuild_design",
-    "split_formula",
-]
+from kelley.data.terms import INTERCEPT, Factor, Term, read_terms, write_term
+from kelley.data.terms import split_formula as split_formula
 
 type Context = Mapping[str, Any] | None
 
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """A formula's right side, evaluated on a frame.
+    """A formula's right side, evaluated on a frame."""
 
-    Attributes
-    ----------
-    terms
-        The label of each column.
-    matrix
-        Rows by terms. A latent's column holds the product of its error-free factors.
-    latent_factors
-        For each column, the expressions of the factors that mention a latent.
-    columns
-        The frame's columns that were read.
-    recipe
-        JSON values from which `rebuild_design` makes the same columns for new rows.
-    formula_terms
-        For each column, the formula's term that it came from, such as ``C(school)``.
-    """
-
-    terms: tuple[str, ...]
-    matrix: np.ndarray
-    latent_factors: tuple[tuple[str, ...], ...]
-    columns: tuple[str, ...]
-    recipe: dict[str, Any]
-    formula_terms: tuple[str, ...]
+    terms: tuple[str, ...]  # Each column's label.
+    matrix: np.ndarray  # A latent's column holds the product of its error-free factors.
+    latent_factors: tuple[tuple[str, ...], ...]  # Each column's factors that mention a latent.
+    columns: tuple[str, ...]  # The frame's columns that were read.
+    recipe: dict[str, Any]  # JSON values for `rebuild_design`.
+    formula_terms: tuple[str, ...]  # Each column's term in the formula, such as C(school).
 
 
-def outcome(left: str, frame: pd.DataFrame, *, context: Context = None) -> np.ndarray:
-    """Return a formula's left side as float64, with NaN wherever a column it reads is blank."""
-    context = _read_context(context)
-    if _is_plain(left, frame):
+def outcome(
+    left: str, frame: pd.DataFrame, *, context: Context = None, new_rows: bool = False
+) -> np.ndarray:
+    """Return a left side, NaN where a column is blank. ``new_rows`` refuses the likes of scale."""
+    factor = _left_factor(left, frame)
+    if factor.method == "lookup":
         return screening.measurements(frame, column_key(frame, left), allow_missing=True)
-    tree = expressions.parse(_unbraced(left), context)
-    reader = FrameEvaluator(frame, context, Memory())
-    present = np.ones(len(frame), dtype=bool)
-    for name in filter(reader.is_column, expressions.variables(tree)):
+    reader = FrameEvaluator(frame, context, {} if new_rows else None)
+    reader.check_functions(factor)
+    present, result = np.ones(len(frame), dtype=bool), np.full(len(frame), np.nan)
+    for name in reader.columns(factor.tree()):
         present &= ~frames.blanks(reader.series(name))
-    result = np.full(len(frame), np.nan)
     if present.any():
         # Blank rows stay out: a comparison would turn them into 0, and scale() would spread them.
-        reader = FrameEvaluator(frame if present.all() else frame.loc[present], context, Memory())
-        values = np.asarray(reader.evaluate(left, tree, numeric=True))
-        if values.ndim != 1 or values.dtype.kind not in "fiub":
+        reader.frame = frame.loc[present]
+        values = np.asarray(reader.evaluate(factor, numeric=True))
+        if values.ndim != 1 or values.dtype.kind != "f" or reader.levels:
             raise ValueError(f"The formula's left side, {left!r}, must give one number per row.")
-        reader.check_finite(left, tree, values)
         result[present] = values
         screening.refuse_extremes(frame, result, left)
     return result
@@ -99,18 +61,13 @@ def outcome(left: str, frame: pd.DataFrame, *, context: Context = None) -> np.nd
 
 def outcome_columns(left: str, frame: pd.DataFrame) -> list[str]:
     """Return the names of the columns that a formula's left side reads."""
-    if _is_plain(left, frame):
-        return [left]
-    return expressions.variables(expressions.read_tree(_unbraced(left)))
+    return expressions.variables(_left_factor(left, frame).tree())
 
 
-def _is_plain(left: str, frame: pd.DataFrame) -> bool:
-    is_column = column_key(frame, left) in frame.columns
-    return is_column or not any(symbol in left for symbol in "()+-*/<>={`")
-
-
-def _unbraced(left: str) -> str:
-    return left[1:-1] if left[0] + left[-1] == "{}" else left
+def _left_factor(left: str, frame: pd.DataFrame) -> Factor:
+    if column_key(frame, left) in frame.columns or set(left).isdisjoint("()+-*/<>={`"):
+        return Factor(left, "lookup")
+    return Factor(left[1:-1] if left[0] + left[-1] == "{}" else left, "python")
 
 
 def build_design(
@@ -121,227 +78,154 @@ def build_design(
     context: Context = None,
     check_rank: bool = True,
 ) -> Design:
-    """Evaluate and check a formula's right side.
-
-    ``latents`` are names that stand for unobserved variables, even where the frame has such a
-    column. ``check_rank=False`` admits constant and collinear terms, and more terms than rows.
-    """
-    design, _ = _build(read_terms(right), frame, tuple(latents), context, Memory(), check_rank)
-    return design
+    """Evaluate a right side. ``check_rank=False`` admits constant and collinear terms."""
+    return _build(read_terms(right), FrameEvaluator(frame, context), list(latents), check_rank)
 
 
-def rebuild_design(
-    recipe: Mapping[str, Any], frame: pd.DataFrame, *, context: Context = None
-) -> np.ndarray:
+def rebuild_design(recipe: Any, frame: pd.DataFrame, *, context: Context = None) -> np.ndarray:
     """Return the matrix of a `Design` for new rows, with the levels and transforms it had."""
     terms = [tuple(Factor(*factor) for factor in term) for term in recipe["terms"]]
-    memory = Memory.from_json(recipe["memory"])
-    design, _ = _build(terms, frame, tuple(recipe["latents"]), context, memory, False)
+    design = _build(terms, FrameEvaluator(frame, context, recipe["memory"]), recipe["latents"])
     if list(design.terms) != list(recipe["labels"]):
-        raise ValueError(
-            f"The new rows give the terms {listing(design.terms)}, but the model has "
-            f"{listing(recipe['labels'])}. Pass the same `context` as when it was built."
-        )
+        raise ValueError(f"The model has no terms {listing(design.terms)}. Pass its own `context`.")
     return design.matrix
 
 
 def error_free_part(
-    right: str,
-    latents: Iterable[str],
-    *,
-    frame: pd.DataFrame | None = None,
-    context: Context = None,
+    right: str, latents: Iterable[str], *, frame: pd.DataFrame, context: Context = None
 ) -> str:
-    """Return a right side with an intercept and everything in ``right`` that is not latent.
-
-    Overlaps that the text shows, as in ``poly(x, 2) + skill:x``, are resolved. Given the
-    ``frame``, so are those that only the data show, as in ``0 + male + female``.
-    """
-    terms = error_free_terms(right, tuple(latents))
-    while frame is not None:
-        ordered = [INTERCEPT, *sorted(terms, key=len)]
-        design, owners = _build(ordered, frame, (), context, Memory(), False)
-        found = next(dependencies(design.matrix), None)
-        if found is None:
-            break
+    """Return a right side with an intercept and all in ``right`` that is not latent, once each."""
+    latents, terms = list(latents), {}
+    for term in sorted(read_terms(right), key=lambda term: any(f.mentions(latents) for f in term)):
+        if free := tuple(f for f in term if f.method != "literal" and not f.mentions(latents)):
+            terms.setdefault(frozenset(free), free)
+    kept = {write_term(term): term for term in terms.values()}
+    while True:
+        ordered = [INTERCEPT, *sorted(kept.values(), key=len)]
+        design = _build(ordered, FrameEvaluator(frame, context), [])
+        if (found := next(dependencies(design.matrix), None)) is None:
+            return " + ".join(kept) or "1"
         # The narrowest of the terms involved is the one that the others can stand in for.
-        involved = [owners[column] for column in (found[0], *reversed(found[1]))]
-        terms.remove(min((term for term in involved if term != INTERCEPT), key=owners.count))
-    return write_terms(terms)
-
-
-def _read_context(context: Context) -> Mapping[str, Any]:
-    if context is not None and not isinstance(context, Mapping):
-        raise TypeError(
-            f'`context` must be a dict such as {{"name": function}}, not {type(context).__name__}.'
-        )
-    return context or {}
+        involved = [design.formula_terms[at] for at in (found[0], *reversed(found[1])) if at]
+        del kept[min(involved, key=design.formula_terms.count)]
 
 
 def _build(
-    terms: list[Term],
-    frame: pd.DataFrame,
-    latents: tuple[str, ...],
-    context: Context,
-    memory: Memory,
-    check_rank: bool,
-) -> tuple[Design, list[Term]]:
-    """Return the design, and the term that each of its columns came from."""
-    context = _read_context(context)
-    reader = FrameEvaluator(frame, context, memory)
-    trees = _parse_factors(terms, latents, context)
-    free = {factor: tree for factor, tree in trees.items() if not factor.mentions(latents)}
-    names = dict.fromkeys(name for tree in free.values() for name in expressions.variables(tree))
-    columns = tuple(filter(reader.is_column, names))
+    terms: list[Term], reader: FrameEvaluator, latents: list[str], check_rank: bool = False
+) -> Design:
+    factors = list(dict.fromkeys(f for term in terms for f in term if f.method != "literal"))
+    for factor in factors:
+        reader.check_functions(factor)
+    latent = [factor for factor in factors if factor.mentions(latents)]
+    free = [factor for factor in factors if factor not in latent]
+    columns = tuple(dict.fromkeys(name for f in free for name in reader.columns(f.tree())))
     _check_columns(reader, columns, latents)
+    rows = len(reader.frame)
+    values = {factor.expression: _placeholder(factor, latents, rows) for factor in latent}
+    values |= {factor.expression: reader.evaluate(factor) for factor in free}
 
-    values = {factor.expression: np.ones(len(frame)) for factor in trees if factor not in free}
-    for factor, tree in free.items():
-        values[factor.expression] = reader.factor(factor.expression, tree)
-    least_terms = _least_terms(terms, memory)
-    if check_rank:
-        _refuse_constant_factors(memory)
-        _check_size(least_terms, len(frame))
     # The levels show most of the size before a huge matrix is allocated.
-    refuse_large_data(len(frame), least_terms)
-    labels, matrix, owners = _encode(terms, values, len(frame))
-    refuse_large_data(*matrix.shape)
-    latent_factors = tuple(
-        tuple(factor.expression for factor in term if factor in trees and factor not in free)
-        for term in owners
-    )
-    recipe = {
-        "terms": [[list(factor) for factor in term] for term in terms],
-        "latents": list(latents),
-        "labels": list(labels),
-        "memory": memory.to_json(),
-    }
-    written = {term: "Intercept" if term == INTERCEPT else write_terms([term]) for term in terms}
-    formula_terms = tuple(written[term] for term in owners)
-    design = Design(labels, matrix, latent_factors, columns, recipe, formula_terms)
+    widths = {text: len(levels) - 1 for text, levels in reader.levels.items()}
+    least = sum(math.prod(widths.get(f.expression, 1) for f in term) for term in terms)
+    if check_rank and 0 in widths.values():
+        raise ValueError(
+            f"The term {show(min(widths, key=widths.__getitem__))} is constant. Remove it."
+        )
+    _check_size(rows, least, check_rank)
+    labels, matrix, owners = _encode(terms, values, rows)
+    _check_size(rows, len(labels), check_rank)
+
+    saved = [[list(factor) for factor in term] for term in terms]
+    recipe = {"terms": saved, "latents": latents, "labels": list(labels), "memory": reader.memory()}
+    latent_factors = tuple(tuple(f.expression for f in term if f in latent) for term in owners)
+    written = tuple("Intercept" if term == INTERCEPT else write_term(term) for term in owners)
+    design = Design(labels, matrix, latent_factors, columns, recipe, written)
     if check_rank:
         _check_rank(design)
-    return design, owners
+    return design
 
 
-def _parse_factors(
-    terms: list[Term], latents: Collection[str], context: Mapping[str, Any]
-) -> dict[Factor, ast.expr]:
-    trees = {}
-    for factor in dict.fromkeys(factor for term in terms for factor in term):
-        if factor.method == "lookup":
-            trees[factor] = factor.tree()
-        elif factor.method != "literal":
-            trees[factor] = expressions.parse(factor.expression, context)
-            if factor.mentions(latents):
-                expressions.check_latent_factor(factor.expression, trees[factor], latents)
-    return trees
-
-
-def _check_columns(reader: FrameEvaluator, columns: Iterable[str], latents: Iterable[str]) -> None:
-    frame, missing = reader.frame, []
-    for name in columns:
-        if column_key(frame, name) not in frame.columns:
-            guess = frames.nearest(name, [*frame.columns, *latents])
-            if guess in latents:
-                raise ValueError(
-                    f"The data have no column {show(name)}. Did you mean the latent {show(guess)}?"
-                )
-        blank = frames.blanks(reader.series(name))
-        if count := int(blank.sum()):
-            first = show(frame.index[blank.argmax()])
-            missing.append(f"{show(name)} in {count:,} row{'s' * (count > 1)} (first: row {first})")
-    if missing:
+def _placeholder(factor: Factor, latents: list[str], rows: int) -> np.ndarray:
+    """Return ones in place of a factor, which must be an elementwise function of latents alone."""
+    text, names = factor.expression, expressions.variables(factor.tree())
+    latent = next(name for name in names if name in latents)
+    if other := next((name for name in names if name not in latents), None):
         raise ValueError(
-            f"Covariates are missing: {'; '.join(missing)}. No row is dropped silently, so fill "
-            "them in, or drop those rows yourself."
+            f"{text!r} mixes the latent {latent!r} with {other!r}. Write a product as "
+            f"{latent}:{other}, a sum as two terms, and a constant as a number."
         )
-
-
-def _encode(
-    terms: list[Term], values: dict[str, Any], rows: int
-) -> tuple[tuple[str, ...], np.ndarray, list[Term]]:
-    """Have formulaic code and multiply factors that are already evaluated."""
-    if not terms:
-        return (), np.empty((rows, 0)), []
-    # A "lookup" factor is only ever a key into `values`, whatever its text.
-    formula = SimpleFormula(
-        [
-            formulaic_types.Term(
-                formulaic_types.Factor(
-                    expression, eval_method="literal" if method == "literal" else "lookup"
-                )
-                for expression, method in term
-            )
-            for term in terms
-        ],
-        _ordering="none",
-    )
     try:
         with np.errstate(all="ignore"):
-            encoded = formula.get_model_matrix(
-                pd.DataFrame(index=range(rows)), context=values, output="numpy", na_action="ignore"
-            )
+            evaluate_latent(text, dict.fromkeys(latents, np.ones(2)), np)
+    except (ValueError, TypeError) as error:
+        hint = f"A latent takes arithmetic and NumPy's functions, as in {latent} + I({latent}**2)."
+        raise ValueError(f"Cannot evaluate {text!r}. {error} {hint}") from error
+    return np.ones(rows)
+
+
+def _check_columns(reader: FrameEvaluator, columns: Iterable[str], latents: list[str]) -> None:
+    frame, missing = reader.frame, []
+    for name in columns:
+        is_absent = column_key(frame, name) not in frame.columns
+        if is_absent and (guess := frames.nearest(name, [*frame.columns, *latents])) in latents:
+            raise ValueError(f"There is no column {name!r}. Did you mean the latent {guess!r}?")
+        if len(rows := frame.index[frames.blanks(reader.series(name))]):
+            count = f"{len(rows):,} row{'s' * (len(rows) > 1)}"
+            missing.append(f"{show(name)} in {count} (first: row {show(rows[0])})")
+    if missing:
+        raise ValueError(f"Covariates are missing: {'; '.join(missing)}. Fill in or drop the rows.")
+
+
+def _encode(terms: list[Term], values: Any, rows: int) -> tuple[Any, np.ndarray, list[Term]]:
+    """Return the labels, the matrix, and the term that each column came from."""
+    if not terms:
+        return (), np.empty((rows, 0)), []
+
+    def inert(factor: Factor) -> parsed.Factor:
+        # A "lookup" factor is only ever a key into `values`, whatever its text.
+        method = "literal" if factor.method == "literal" else "lookup"
+        return parsed.Factor(factor.expression, eval_method=method)
+
+    formula = SimpleFormula([parsed.Term(map(inert, term)) for term in terms], _ordering="none")
+    empty = pd.DataFrame(index=range(rows))
+    try:
+        with np.errstate(all="ignore"):
+            coded: Any = formula.get_model_matrix(empty, values, output="numpy", na_action="ignore")
     except (FormulaicError, ValueError, TypeError) as error:
-        raise ValueError(f"Cannot code the terms {write_terms(terms)!r}. {error}") from error
-    spec: Any = encoded.model_spec
-    owners = [term for term, part in zip(terms, spec.structure, strict=True) for _ in part.columns]
-    labels = tuple(label for part in spec.structure for label in part.columns)
-    matrix = np.ascontiguousarray(encoded.__wrapped__, dtype=np.float64)
-    if not np.isfinite(matrix).all():
-        label = labels[np.isfinite(matrix).all(axis=0).argmin()]
-        raise ValueError(f"The term {show(label)} overflows. Rescale its columns.")
-    sizes = np.maximum(matrix.max(axis=0), -matrix.min(axis=0))
-    for label, size in zip(labels, sizes, strict=True):
+        raise ValueError(f"Cannot code {listing(map(write_term, terms))}. {error}") from error
+    parts = coded.model_spec.structure
+    owners = [term for term, part in zip(terms, parts, strict=True) for _ in part.columns]
+    labels = tuple(label for part in parts for label in part.columns)
+    matrix = np.ascontiguousarray(coded.__wrapped__, dtype=np.float64)
+    for label, size in zip(labels, np.maximum(matrix.max(0), -matrix.min(0)), strict=True):
         # Wider than a column's limits, to leave room for powers and interactions.
         if size and not screening.SMALLEST**3 < size < screening.LARGEST**3:
             raise ValueError(f"The term {show(label)} reaches {size:g}. Rescale its columns.")
-    if len(set(labels)) < len(labels):
-        label = next(label for label in labels if labels.count(label) > 1)
-        raise ValueError(f"Two terms are both labelled {show(label)}. Rename that column.")
+    if repeated := [label for label, count in Counter(labels).items() if count > 1]:
+        raise ValueError(f"Two terms are both labelled {show(repeated[0])}. Rename that column.")
     return labels, matrix, owners
 
 
-def _refuse_constant_factors(memory: Memory) -> None:
-    for expression, levels in memory.levels.items():
-        if len(levels) == 1:
-            raise ValueError(
-                f"The term {show(expression)} is constant: every row has {show(levels[0])}. "
-                "Remove it from the formula."
-            )
-
-
-def _least_terms(terms: list[Term], memory: Memory) -> int:
-    contrasts = {expression: len(levels) - 1 for expression, levels in memory.levels.items()}
-    return sum(math.prod(contrasts.get(f.expression, 1) for f in term) for term in terms)
-
-
-def _check_size(terms: int, rows: int) -> None:
-    if terms > rows:
+def _check_size(rows: int, terms: int, check_rank: bool) -> None:
+    if check_rank and terms > rows:
         raise ValueError(
-            f"The formula has more terms (at least {terms:,}) than the data have rows ({rows:,}). "
-            "Remove terms, or merge the levels of a categorical one."
+            f"There are more terms ({terms:,}) than rows ({rows:,}). Use fewer levels."
         )
+    refuse_large_data(rows, terms)
 
 
 def _check_rank(design: Design) -> None:
-    _check_size(len(design.terms), len(design.matrix))
-    blocks: dict[frozenset[str], list[int]] = {}
-    for position, factors in enumerate(design.latent_factors):
-        blocks.setdefault(frozenset(factors), []).append(position)
-    for positions in blocks.values():
-        matrix = design.matrix.take(positions, axis=1)
-        labels = [design.terms[position] for position in positions]
-        for column, others in dependencies(matrix):
-            names = [labels[other] for other in others]
+    blocks = [frozenset(factors) for factors in design.latent_factors]
+    for block in dict.fromkeys(blocks):
+        positions = [at for at, own in enumerate(blocks) if own == block]
+        for column, others in dependencies(design.matrix.take(positions, axis=1)):
+            label, *names = (design.terms[positions[at]] for at in (column, *others))
             if names in ([], ["Intercept"]):
                 raise ValueError(
-                    f"The term {show(labels[column])} is constant: every row has "
-                    f"{matrix[0, column]:g}. Remove it from the formula, or merge levels if it is "
-                    "an empty cell."
+                    f"The term {show(label)} is constant. Remove it from the formula, or merge "
+                    "levels if it is an empty cell."
                 )
             raise ValueError(
-                f"The terms {listing([labels[column], *names])} are collinear: the first is a "
-                "linear combination of the rest, so their effects cannot be told apart. Remove "
-                "one from the formula."
+                f"The terms {listing([label, *names])} are collinear, so their effects cannot be "
+                "told apart. Remove one from the formula."
             )
