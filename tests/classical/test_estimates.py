@@ -1,14 +1,19 @@
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 from arviz_base import rc_context
 from numpy.testing import assert_allclose
+from scipy import linalg, stats
 
+import kelley as kl
 from kelley.classical import rubin
 from kelley.classical.estimates import COLUMNS, wald_rows
 from kelley.classical.glm import LINEAR, LOGISTIC, POISSON, regress
+from kelley.data.survey_variance import Clustered
 
 GLMS = {"gaussian": LINEAR, "bernoulli": LOGISTIC, "poisson": POISSON}
 FAMILIES = {
@@ -18,16 +23,9 @@ FAMILIES = {
 }
 
 
-class Clusters:
-    def __init__(self, weights, cluster):
-        self.weights = np.asarray(weights) / np.mean(weights)
-        self.codes = np.unique(cluster, return_inverse=True)[1]
-        self.df = self.codes.max()
-
-    def variance(self, influence):
-        totals = np.zeros((self.df + 1, influence.shape[1]))
-        np.add.at(totals, self.codes, influence * self.weights[:, None])
-        return np.cov(totals.T) * len(totals)
+def design(weights, cluster, strata=0, **options):
+    frame = pd.DataFrame({"w": weights, "c": cluster, "h": strata})
+    return kl.Survey(frame, weights="w", cluster="c", strata="h", **options).matched(frame.index)
 
 
 def sample(family, n=300):
@@ -71,17 +69,120 @@ def test_robust_errors_are_hc3():
 def test_survey_regression_is_the_weighted_cluster_sandwich(family):
     y, matrix = sample(family)
     y[::7] = np.nan
-    survey = Clusters(1 + np.arange(300) % 4, np.arange(300) // 10)
+    survey = design(1 + np.arange(300) % 4, np.arange(300) // 10, small_sample=False)
     used = ~np.isnan(y)
     model = sm.GLM(y[used], matrix[used], FAMILIES[family], var_weights=survey.weights[used])
     peer = model.fit(tol=1e-12).params
     scores = np.zeros((30, 3))
-    np.add.at(scores, survey.codes[used], model.score_obs(peer, scale=1))
+    np.add.at(scores, survey.cluster[used], model.score_obs(peer, scale=1))
     bread = np.linalg.inv(model.hessian(peer, scale=1))
     fit = regress(y, matrix, GLMS[family], survey=survey)
     assert_allclose(fit.coefficients, peer, rtol=1e-6)
     assert_allclose(fit.covariance, bread @ scores.T @ scores @ bread * 30 / 29, rtol=1e-5)
     assert fit.df == 29
+
+
+def brute_force_cr2(y, matrix, weights, cluster):
+    """Errors and df from the rows' hat matrix, as Bell and McCaffrey define them."""
+    pulls = np.linalg.solve(matrix.T @ (matrix * weights[:, None]), matrix.T * weights)
+    to_residuals, terms = np.eye(len(y)) - matrix @ pulls, []
+    for own in cluster == np.unique(cluster)[:, None]:
+        block = to_residuals[own]
+        terms.append(pulls[:, own] @ linalg.sqrtm(linalg.inv(block @ block.T)) @ block)
+    terms = np.swapaxes(terms, 0, 1)
+    values = np.linalg.eigvalsh(terms @ terms.mT)
+    return np.linalg.norm(terms @ y, axis=1), values.sum(axis=1) ** 2 / (values**2).sum(axis=1)
+
+
+def unequal(rng, clusters, size=20):
+    """An intercept, two terms by cluster and one by row. No term has any effect."""
+    sizes = np.ceil(size * rng.lognormal(0, 0.7, clusters)).astype(int)
+    cluster = np.repeat(np.arange(clusters), sizes)
+    by_cluster, effect, weights = rng.normal(size=(3, clusters))[:, cluster]
+    by_row, noise = rng.normal(size=(2, len(cluster)))
+    matrix = np.column_stack([np.ones(len(cluster)), by_cluster, cluster % 5 < 2, by_row])
+    return 0.5 * effect + noise, matrix, np.exp(0.5 * weights), cluster
+
+
+@pytest.mark.parametrize(
+    ("clusters", "size", "power", "tolerance"),
+    [(10, 20, 0, 1e-7), (10, 20, 1, 1e-7), (60, 0.01, 1, 1e-7), (400, 1, 1, 0.005)],
+)
+def test_cr2_matches_brute_force(clusters, size, power, tolerance):
+    y, matrix, weights, cluster = unequal(np.random.default_rng(0), clusters, size)
+    y[-1], weights = np.nan, weights**power
+    _, *ours = regress(y, matrix, survey=design(weights, cluster)).contrasts(np.eye(4))
+    # Of 400 clusters, the 150 of least leverage are left as they are.
+    expected = brute_force_cr2(y[:-1], matrix[:-1], weights[:-1], cluster[:-1])
+    assert_allclose(ours, expected, rtol=tolerance)
+
+
+@pytest.mark.parametrize("family", ["bernoulli", "poisson"])
+def test_cr2_of_a_glm_is_that_of_its_working_regression(family):
+    (y, matrix), cluster = sample(family), np.arange(300) ** 2 // 9000
+    peer = sm.GLM(y, matrix, FAMILIES[family]).fit(tol=1e-12)
+    scaled = matrix * FAMILIES[family].variance(peer.mu)[:, None] ** 0.5
+    _, *ours = regress(y, matrix, GLMS[family], survey=design(1, cluster)).contrasts(np.eye(3))
+    assert_allclose(ours, brute_force_cr2(peer.resid_pearson, scaled, np.ones(300), cluster), 1e-6)
+
+
+def test_terms_for_each_stratum_are_not_corrected_twice():
+    (y, matrix), rows = sample("gaussian"), np.arange(300)
+    dummies = rows[:, None] // 100 == np.arange(3)
+    matrix = np.hstack([dummies, dummies * matrix[:, [1]]])
+    ours, plain = (
+        regress(y, matrix, survey=design(1, rows // 2, rows // 100, small_sample=choice))
+        for choice in (True, False)
+    )
+    assert_allclose(ours.standard_errors, plain.standard_errors, rtol=0.03)
+    assert not ours.unseen
+
+
+def test_cr2_in_strata_is_unbiased_and_has_satterthwaites_df():
+    rng = np.random.default_rng(0)
+    _, matrix, _, cluster = unequal(rng, 10, size=2)
+    strata, weights = (
+        np.array([0, 0, 1, 1, 1, 2, 2, 2, 2, 2])[cluster],
+        rng.uniform(1, 4, len(cluster)),
+    )
+    matrix[:, 2], survey = strata == 1, design(weights, cluster, strata)
+
+    def variances(y):
+        return regress(y, matrix, survey=survey).standard_errors ** 2
+
+    # Each variance is a quadratic form in the outcome, which pairs of unit vectors reveal.
+    units = np.eye(len(cluster))
+    own = np.array([variances(y) for y in units])
+    pairs = np.array([[variances(y + other) for y in units] for other in units])
+    forms = (pairs - own - own[:, None]) / 2
+    pulls = np.linalg.solve(matrix.T @ (matrix * weights[:, None]), matrix.T * weights)
+    assert_allclose(own.sum(axis=0), (pulls**2).sum(axis=1))
+    df = regress(units[0], matrix, survey=survey).contrasts(np.eye(4))[2]
+    assert_allclose(df, own.sum(axis=0) ** 2 / (forms**2).sum(axis=(0, 1)))
+
+
+@pytest.mark.parametrize(
+    ("clusters", "strata", "samples"),
+    [
+        (10, 1, 1000),
+        *(
+            pytest.param(*x, 4000, marks=pytest.mark.slow)
+            for x in [(10, 1), (10, 5), (20, 1), (40, 4)]
+        ),
+    ],
+)
+def test_intervals_cover_with_few_unequal_clusters(clusters, strata, samples):
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(samples):
+        y, matrix, weights, cluster = unequal(rng, clusters)
+        survey = Clustered(weights / weights.mean(), cluster, cluster * strata // clusters)
+        for corrected in (False, True):
+            fit = regress(y, matrix, survey=replace(survey, corrected=corrected))
+            covered.append(fit.contrasts(np.eye(4)))
+    estimates, errors, df = np.swapaxes(covered, 0, 1)
+    plain, ours = (abs(estimates) < stats.t.ppf(0.945, df) * errors).reshape(-1, 2, 4).mean(axis=0)
+    print(plain, ours)
+    assert ((ours > 0.86) & (ours < 0.94)).all()
 
 
 @pytest.mark.parametrize("robust", [False, True])
@@ -111,7 +212,9 @@ def test_pooled_pisa_regressions_match_mitools(reference, name):
     case = reference(7)
     data = case.read()
     matrix = np.column_stack([np.ones(len(data)), data["male"], data["efficacy"]])
-    survey = Clusters(data["weight"], data["school"]) if name == "survey" else None
+    survey = (
+        design(data["weight"], data["school"], small_sample=False) if name == "survey" else None
+    )
     fits = [regress(data[f"pv{i}"], matrix, survey=survey) for i in range(1, 6)]
     pooled = rubin([f.coefficients for f in fits], [f.standard_errors for f in fits])
     for ours, key in zip(pooled, ["est", "se", "df", "fraction_missing_information"], strict=True):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from scipy.linalg import hadamard
 
 import kelley as kl
+from kelley.data.row_order import digests
 from kelley.data.survey_variance import stored_design
 
 
@@ -153,6 +154,7 @@ def test_polars_gives_the_same_design():
         ({}, {"weights": "w", "replicates": ["c", "y"], "method": "jk1", "fay": 0.5}, "not apply"),
         ({}, {"weights": "w", "replicates": ["c", "y"], "multiplier": -1}, "positive"),
         ({"w": range(12)}, {"weights": "w", "replicates": ["c", "y"], "multiplier": 1}, "0 there"),
+        ({}, {"weights": "w", "replicates": ["c", "y"], "small_sample": False}, "not apply"),
     ],
 )
 def test_bad_designs_are_refused(change, options, message):
@@ -177,13 +179,88 @@ def test_rows_are_matched_by_length_and_index():
         survey.matched(frame.index[::-1])
 
 
+def people():
+    rows = np.arange(60)
+    columns = {"row": rows, "school": rows // 6, "w": 1.0 + rows % 7, "girl": rows % 2}
+    return pd.DataFrame(columns).assign(
+        y=np.sin(rows), name=[f"p{x}" for x in rows], notes=[[]] * 60
+    )
+
+
+@pytest.mark.parametrize("order", [["y"], ["school", "y"], ["girl"]])
+@pytest.mark.parametrize("shared", [["y", "school", "row"], ["name"], ["w", "notes"]])
+def test_a_sorted_and_renumbered_copy_is_refused(order, shared):
+    frame = people()
+    renumbered = frame.sort_values(order, ignore_index=True).assign(row=range(60))
+    polars = pl.DataFrame(frame.drop(columns="notes").to_dict("list")).sort(order)
+    for other in (renumbered, polars):
+        with pytest.raises(ValueError, match="in another order"):
+            kl.Survey(other, weights="w").matched(frame.index, digests=digests(frame[shared]))
+
+
+@pytest.mark.parametrize(
+    ("change", "shared"),
+    [
+        (
+            lambda x: x.assign(extra=1, y=x["y"] * 2, name=x["name"].str.upper()),
+            ["y", "name", "girl"],
+        ),
+        (lambda x: x.astype({"girl": "Float32"}), ["girl"]),
+        (lambda x: x.astype({"name": "category"}), ["name"]),
+        # This recoding has the same values in another order, so other columns must vouch for it.
+        (lambda x: x.assign(girl=1 - x["girl"]), ["girl", "y"]),
+        (lambda x: x.assign(girl=1 - x["girl"]), ["girl", "w"]),
+    ],
+)
+def test_recoded_columns_still_match(change, shared):
+    frame = people()
+    design = kl.Survey(change(frame), weights="w").matched(
+        frame.index, None, digests(frame[shared])
+    )
+    np.testing.assert_allclose(design.weights * frame["w"].mean(), frame["w"])
+
+
+def test_frames_with_nothing_in_common_are_paired_with_a_warning():
+    frame = people()
+    with pytest.warns(UserWarning, match="paired by position"):
+        kl.Survey(frame[["w"]], weights="w").matched(frame.index, None, digests(frame[["y"]]))
+
+
+@pytest.mark.parametrize(
+    ("scale", "mistake", "message", "remedy"),
+    [
+        (None, {"method": "jk2"}, "0.5 for two replicates from each zone", None),
+        (None, {"method": "sdr"}, "pass `multiplier=`", None),
+        (None, {"method": "jk2", "multiplier": 0.5}, "Pass only one", None),
+        (None, {"multiplier": 0.5, "cluster": "c"}, "not both", None),
+        ("w", {"method": "brr"}, "Multiply each by 'w'", lambda x, w: x.mul(w, axis=0)),
+        ("w", {"multiplier": 0.5}, "Multiply each by 'w'", lambda x, w: x.mul(w, axis=0)),
+        (100, {"multiplier": 0.5}, "0.01 times 'w'.*same scale", lambda x, w: x * 100),
+    ],
+)
+def test_following_an_error_gives_the_right_variance(scale, mistake, message, remedy):
+    frame, values = paired(75)
+    signs = (frame[["h"]].to_numpy() == np.arange(75)) * (2 * frame[["c"]].to_numpy() - 1)
+    wide, columns = with_replicates(frame, 1 + np.hstack([signs, -signs]))
+    names = columns["replicates"]
+    wide[names] = wide[names].div(frame["w"] if scale == "w" else scale or 1, axis=0)
+    with pytest.raises(ValueError, match=message):
+        kl.Survey(wide, **columns, **mistake)
+    if remedy:
+        wide[names] = remedy(wide[names], frame["w"])
+    survey = kl.Survey(wide.round(4), **columns, multiplier=0.5)
+    taylor = kl.Survey(frame, weights="w", cluster="c", strata="h")
+    np.testing.assert_allclose(survey.variance(values), taylor.variance(values), rtol=1e-3)
+    assert survey.df == taylor.df == 75
+
+
 def test_empty_rows_match_a_model_that_ignored_or_kept_them():
     frame = small()
     padded = frame.reindex([-1, *frame.index])
     survey = kl.Survey(padded, weights="w", cluster="c")
     expected = kl.Survey(frame, weights="w", cluster="c").variance(frame["y"])
-    assert survey.matched(frame.index).variance(frame["y"]) == expected
-    kept = survey.matched(padded.index, np.arange(-1, 12))
+    assert survey.matched(frame.index, None, digests(frame)).variance(frame["y"]) == expected
+    kept = survey.matched(padded.index, np.arange(-1, 12), digests(padded))
     assert kept.variance(padded["y"].fillna(99)) == pytest.approx(expected)
     with pytest.raises(ValueError, match="blank in row -1, where the model has data"):
         survey.matched(padded.index)

@@ -1,7 +1,6 @@
 """The table in which estimators are compared."""
 
 from collections.abc import Sequence
-from typing import Protocol
 
 import numpy as np
 import pandas as pd
@@ -9,24 +8,11 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from kelley.classical import arguments as check
-from kelley.classical.arguments import Floats
+from kelley.data.survey_variance import SurveyDesign
 
 COLUMNS = ("estimator", "quantity", "estimate", "se", "lower", "upper")
 
-
-class SurveyLike(Protocol):
-    """What `regress` needs from a survey design."""
-
-    @property
-    def weights(self) -> Floats:
-        """One weight per row, with mean 1 over those that are positive."""
-
-    @property
-    def df(self) -> float:
-        """The design's degrees of freedom."""
-
-    def variance(self, influence: Floats, /) -> Floats:
-        """Covariance of the weighted column totals of unweighted per-row values."""
+type SurveyLike = SurveyDesign
 
 
 def interval_probability(probability: float | None = None) -> float:

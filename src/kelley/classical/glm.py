@@ -10,8 +10,9 @@ from scipy import linalg, special
 
 from kelley.classical import arguments as check
 from kelley.classical.arguments import Floats
-from kelley.classical.estimates import SurveyLike
 from kelley.data import frames
+from kelley.data.leverage import Leverage
+from kelley.data.survey_variance import Clustered, Replicated, SurveyDesign
 
 # Along a separating direction, the fit stops with outcome variances of 1e-8 or less.
 _SEPARATED_VARIANCE = 1e-7
@@ -40,10 +41,22 @@ class Regression(NamedTuple):
     covariance: Floats
     df: float
     separated: bool = False
+    satterthwaite: Callable[[Floats], Floats] | None = None
+    """Under CR2 each contrast has degrees of freedom of its own, and `df` is only their limit."""
+    unseen: tuple[int, ...] = ()
+    """The coefficients that rest on one cluster, whose variance the design cannot show."""
 
     @property
     def standard_errors(self) -> Floats:
-        return np.sqrt(np.diag(self.covariance))
+        return np.sqrt(np.maximum(np.diag(self.covariance), 0))
+
+    def contrasts(self, matrix: Floats) -> tuple[Floats, Floats, Floats]:
+        """Estimates, errors and df of `matrix @ coefficients`. NaN if it needs a NaN one."""
+        lost = np.where(matrix[:, np.isnan(self.coefficients)].any(axis=1), np.nan, 0.0)
+        variances = np.vecdot(matrix @ np.nan_to_num(self.covariance), matrix)
+        df = self.satterthwaite(matrix) if self.satterthwaite else np.full(len(matrix), self.df)
+        errors = np.sqrt(np.maximum(variances, 0))
+        return matrix @ np.nan_to_num(self.coefficients) + lost, errors + lost, df
 
 
 def regress(
@@ -52,12 +65,13 @@ def regress(
     glm: Glm = LINEAR,
     *,
     robust: bool = False,
-    survey: SurveyLike | None = None,
+    survey: SurveyDesign | None = None,
 ) -> Regression:
     """Fit a linear, logistic or Poisson regression by maximum likelihood.
 
     `matrix` holds every column, the intercept included. Rows whose `y` is NaN are left out.
-    The covariance is design-based with `survey`, HC3 with `robust`, and otherwise classical.
+    The covariance is design-based with `survey` (CR2, or from refitting each replicate), HC3 with
+    `robust`, and otherwise classical.
 
     A column that is collinear with earlier ones gets NaN. Under separation the result is marked
     `separated` and keeps the huge classical covariance, since a sandwich would look precise.
@@ -70,11 +84,15 @@ def regress(
     outcome, rows = y[used], check.finite("matrix", matrix[used])
     if len(rows) <= rows.shape[1]:
         raise ValueError(f"{len(rows)} outcomes are too few for {rows.shape[1]} coefficients.")
-    weights = np.ones(len(rows)) if survey is None else np.asarray(survey.weights)[used]
+    weights = np.ones(len(rows)) if survey is None else survey.weights[used]
 
     to_columns, identified = _orthonormalizer(rows * np.sqrt(weights)[:, None])
     basis = rows @ to_columns
-    estimate = _maximize(outcome, basis, glm, weights)
+    # Halfway to the link's origin, no outcome is on the boundary.
+    start = outcome if glm is LINEAR else glm.link((outcome + glm.mean(np.zeros(1))) / 2)
+    estimate = basis.T @ (weights * start)
+    if glm is not LINEAR:
+        estimate = _maximize(outcome, basis, glm, weights, estimate)
     fitted = glm.mean(basis @ estimate)
     residual, variance = outcome - fitted, glm.variance(fitted)
     eigenvalues, directions = np.linalg.eigh(basis.T @ (basis * (weights * variance)[:, None]))
@@ -82,10 +100,22 @@ def regress(
     covariance = (directions / np.maximum(eigenvalues, 1e-30)) @ directions.T
     df = float(len(basis) - basis.shape[1]) if glm is LINEAR else np.inf
 
+    satterthwaite, unseen = None, np.empty((0, len(estimate)))
     if survey is not None and not separated:
-        influence = np.zeros((len(y), basis.shape[1]))
-        influence[used] = basis @ covariance * residual[:, None]
-        covariance, df = survey.variance(influence), float(survey.df)
+        scores = np.zeros((len(y), basis.shape[1]))
+        scores[used] = basis * residual[:, None]
+        deviations, df = survey.deviations(scores), survey.df
+        if isinstance(survey, Clustered) and survey.corrected:
+            roots = basis * np.sqrt(weights * variance)[:, None]
+            clusters, pulls = Leverage(survey, roots, np.flatnonzero(used)), to_columns @ covariance
+            deviations, unseen = clusters.corrected(deviations), clusters.unseen @ covariance
+            satterthwaite = lambda matrix: clusters.df(matrix @ pulls)  # noqa: E731
+        shifts = deviations @ covariance
+        if isinstance(survey, Replicated) and survey.corrected:
+            changes = survey.changes if used.all() else survey.changes[used]
+            shifts, unseen = _refit(outcome, basis, glm, weights, estimate, changes)
+            shifts *= survey.multiplier**0.5
+        covariance = shifts.T @ shifts
     elif robust and not separated:
         pull = basis @ covariance
         leverage = variance * np.sum(pull * basis, axis=1)
@@ -97,7 +127,10 @@ def regress(
         covariance = covariance * (residual @ residual) / df
 
     to_columns[~identified] = np.nan
-    return Regression(to_columns @ estimate, to_columns @ covariance @ to_columns.T, df, separated)
+    covariance = to_columns @ covariance @ to_columns.T
+    lengths = np.outer(np.linalg.norm(to_columns, axis=1), np.linalg.norm(unseen, axis=1))
+    alone = tuple(np.flatnonzero((abs(to_columns @ unseen.T) > 1e-4 * lengths).any(axis=1)))
+    return Regression(to_columns @ estimate, covariance, df, separated, satterthwaite, alone)
 
 
 def _orthonormalizer(matrix: Floats) -> tuple[Floats, np.ndarray]:
@@ -115,23 +148,54 @@ def _orthonormalizer(matrix: Floats) -> tuple[Floats, np.ndarray]:
     return transform, identified
 
 
-def _maximize(y: Floats, basis: Floats, glm: Glm, weights: Floats) -> Floats:
-    """Coefficients on an orthonormal basis, by iteratively reweighted least squares."""
+def _refit(
+    y: Floats, basis: Floats, glm: Glm, weights: Floats, estimate: Floats, changes: Floats
+) -> tuple[Floats, Floats]:
+    """Each replicate's own fit less `estimate`, and the directions that some cannot estimate."""
+    fitted, size = glm.mean(basis @ estimate), len(estimate)
+    scaled = basis * glm.variance(fitted)[:, None]
+    informations = np.empty((changes.shape[1], size, size))
+    for at in range(size):  # One product for all the replicates is far faster than one for each.
+        products = scaled[:, at:] * basis[:, [at]]
+        informations[:, at, at:] = informations[:, at:, at] = (
+            changes.T @ products
+        ) + weights @ products
+    inverses = np.linalg.pinv(informations, 1e-10, hermitian=True)
+    values, vectors = np.linalg.eigh(informations)
+    unseen = vectors.mT[abs(values) < 1e-10 * values[:, -1:]]
     if glm is LINEAR:
-        return basis.T @ (weights * y)
+        return np.matvec(inverses, changes.T @ (basis * (y - fitted)[:, None])), unseen
+    fits = (
+        _maximize(y, basis, glm, weights + change, estimate, inverse)
+        for change, inverse in zip(changes.T, inverses, strict=True)
+    )
+    return np.array(list(fits)) - estimate, unseen
+
+
+def _maximize(
+    y: Floats,
+    basis: Floats,
+    glm: Glm,
+    weights: Floats,
+    estimate: Floats,
+    inverse: Floats | None = None,
+) -> Floats:
+    """Iteratively reweighted least squares. An `inverse` information is kept while it serves."""
 
     def score(estimate: Floats) -> Floats:
         return (weights * (y - glm.mean(basis @ estimate))) @ basis
 
-    # Halfway to the link's origin, no outcome is on the boundary.
-    estimate = basis.T @ (weights * glm.link((y + glm.mean(np.zeros(1))) / 2))
+    slope, gain = score(estimate), np.inf
     for _ in range(100):
-        slope, variance = score(estimate), glm.variance(glm.mean(basis @ estimate))
-        step = np.linalg.lstsq(basis.T @ (basis * (weights * variance)[:, None]), slope)[0]
-        if abs(gain := slope @ step) < 1e-10:
+        if inverse is None or abs(slope @ inverse @ slope) > gain / 1000:
+            variance = glm.variance(glm.mean(basis @ estimate))
+            information = basis.T @ (basis * (weights * variance)[:, None])
+            inverse = np.linalg.pinv(information, hermitian=True)
+        step = inverse @ slope
+        if (gain := abs(slope @ step)) < 1e-11:
             return estimate + step
         with np.errstate(all="ignore"):
-            while not score(estimate + step) @ step >= -abs(gain):
+            while not (slope := score(estimate + step)) @ step >= -gain:
                 step /= 2  # It went far past the peak.
         estimate = estimate + step
     return estimate

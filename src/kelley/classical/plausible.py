@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 
 from kelley.classical.arguments import one_of
-from kelley.classical.estimates import SurveyLike, wald_rows
+from kelley.classical.estimates import wald_rows
 from kelley.classical.glm import LINEAR, LOGISTIC, POISSON, Glm, regress
 from kelley.classical.pooling import rubin
 from kelley.data import formulas, frames
+from kelley.data.row_order import digests
 from kelley.data.survey import Survey, check_survey
+from kelley.data.survey_variance import SurveyDesign
 
 _FAMILIES = {"gaussian": LINEAR, "bernoulli": LOGISTIC, "poisson": POISSON}
 _AS_OUTCOME = (
@@ -31,7 +33,7 @@ class _Estimates(NamedTuple):
     quantities: list[str]
     values: np.ndarray
     errors: np.ndarray
-    df: float
+    df: np.ndarray
     problems: list[str]
 
 
@@ -85,7 +87,7 @@ def pool_plausible_values(
     left, right = formulas.split_formula(formula)
     frame = frames.read_frame(data)
     values = _read_values(frame, latent)
-    design = None if survey is None else survey.matched(frame.index)
+    design = None if survey is None else survey.matched(frame.index, digests=digests(frame))
     shares = np.ones(len(frame)) if design is None else design.weights
     if reference is not None:
         shares = shares * frames.flags(frame, reference)
@@ -94,7 +96,9 @@ def pool_plausible_values(
                 f"`reference` column {reference!r} is true in fewer than two rows that have any "
                 "weight. Mark the group."
             )
-    analysis = _Analysis(frame, left, right, _FAMILIES[family], design, shares, context)
+    analysis = _Analysis(
+        frame, left, right, _FAMILIES[family], design, shares, reference is not None, context
+    )
 
     count = len(next(iter(values.values())))
     fits = [analysis.run({name: x[at] for name, x in values.items()}) for at in range(count)]
@@ -104,7 +108,8 @@ def pool_plausible_values(
             "The formula gives different terms for different plausible values. Use the same cut "
             "points for all of them, with people in every category."
         )
-    pooled = rubin([x.values for x in fits], [x.errors for x in fits], complete_df=fits[0].df)
+    df = np.mean([x.df for x in fits], axis=0)
+    pooled = rubin([x.values for x in fits], [x.errors for x in fits], complete_df=df)
     tables = [wald_rows("pooled", quantities, pooled.estimate, pooled.se, pooled.df)]
     for estimator, average in (("mean", np.mean), ("median", np.median)):
         fit = analysis.run({name: average(x, axis=0) for name, x in values.items()})
@@ -125,9 +130,10 @@ class _Analysis:
     left: str
     right: str
     glm: Glm
-    survey: SurveyLike | None
+    survey: SurveyDesign | None
     shares: np.ndarray
     """Each row's weight in the reference group."""
+    has_reference: bool
     context: Mapping[str, Any] | None
 
     def run(self, scores: Mapping[str, np.ndarray]) -> _Estimates:
@@ -137,6 +143,11 @@ class _Analysis:
         self.glm.check(outcome, frame, self.left)
         design = formulas.build_design(self.right, frame, context=self.context)
         used = {*design.columns, *formulas.outcome_columns(self.left, frame)}
+        if self.has_reference and not scores.keys() & set(design.columns):
+            raise ValueError(
+                "`reference` only sets the SD in `effect_per_sd`, which needs a latent among the "
+                "predictors. Leave it out. To study a subgroup, give other rows a weight of 0."
+            )
         if unused := [name for name in scores if name not in used]:
             raise ValueError(
                 f"The formula does not use the latent {frames.listing(unused)}. Write that name in "
@@ -156,6 +167,11 @@ class _Analysis:
                 "Perfect separation: some terms predict the outcome without error, so their "
                 "estimates mean nothing. Drop or merge those with huge standard errors."
             )
+        if alone := frames.listing(design.terms[at] for at in result.unseen):
+            problems.append(
+                f"A single cluster determines {alone}, so the standard error is too small. Do not "
+                "report it, or merge that group with another."
+            )
 
         contrasts = dict(zip(design.terms, np.eye(len(design.terms)), strict=True))
         for name in (name for name in scores if name in design.columns):
@@ -167,10 +183,7 @@ class _Analysis:
                     "beyond some of the plausible values."
                 )
         matrix = np.array(list(contrasts.values()))
-        errors = np.sqrt(np.maximum((matrix @ result.covariance * matrix).sum(axis=1), 0))
-        return _Estimates(
-            list(contrasts), matrix @ result.coefficients, errors, result.df, problems
-        )
+        return _Estimates(list(contrasts), *result.contrasts(matrix), problems)
 
     def _change(self, design: formulas.Design, frame: pd.DataFrame, name: str) -> np.ndarray:
         """How each term moves, on average, as a latent rises by one SD about each person's."""

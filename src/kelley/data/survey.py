@@ -1,18 +1,23 @@
 """`Survey`: how a frame's rows were sampled."""
 
 import numbers
-from collections.abc import Hashable, Iterable
+import warnings
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from kelley.data import frames
+from kelley.data import frames, row_order
 from kelley.data.labels import decode_index, encode_index
 from kelley.data.survey_variance import Clustered, Replicated, SurveyDesign
 
 METHODS = ("brr", "fay", "jk1", "jk2")
+_UNMATCHED = (
+    "The survey does not match the model's rows: {}. Build both from the same frame, after any "
+    "sorting. To study a subgroup, keep every row and give the others a weight of 0."
+)
 
 
 class Survey:
@@ -21,7 +26,7 @@ class Survey:
     Parameters
     ----------
     data
-        The frame that the model is built from, or another with the same index.
+        The frame that the model is built from, or another with the same rows in the same order.
     weights
         The column of sampling weights, on any scale. By default they are equal. A weight of 0
         leaves a row out of the estimates but in the design, which is how to study a subgroup.
@@ -39,7 +44,11 @@ class Survey:
     fay
         Fay's factor, such as PISA's 0.5.
     multiplier
-        The multiplier itself, in place of `method`, for any other scheme.
+        The multiplier itself, in place of `method`, for any other scheme: 0.5 for two replicates
+        from each zone, as in TIMSS, or `4 / 80` for the American Community Survey.
+    small_sample
+        Whether to correct for few or unequal clusters (CR2, with Satterthwaite's degrees of
+        freedom). `False` gives the plain linearised errors of R's `svyglm`.
 
     Examples
     --------
@@ -60,6 +69,7 @@ class Survey:
         method: str | None = None,
         fay: float | None = None,
         multiplier: float | None = None,
+        small_sample: bool = True,
     ) -> None:
         whole = frames.as_pandas(data, "data")
         self._whole_index = whole.index
@@ -71,12 +81,15 @@ class Survey:
         if not raw.any():
             raise ValueError(f"Every weight in {frames.show(weights)} is 0. Check the column.")
         self._design: SurveyDesign
+        names = []
         if replicates is None:
             if (method, fay, multiplier) != (None, None, None):
                 raise ValueError("`method`, `fay` and `multiplier` need `replicates` too.")
             if weights is None and cluster is None and strata is None:
                 raise ValueError("A survey needs at least one of `weights`, `cluster` or `strata`.")
-            self._design = _clustered(frame, raw, cluster, strata)
+            self._design = _clustered(frame, raw, cluster, strata, small_sample)
+        elif not small_sample:
+            raise ValueError("`small_sample` does not apply to `replicates`. Leave it out.")
         elif cluster is not None or strata is not None:
             raise ValueError(
                 "Replicate weights already reflect the clusters and strata. Pass `replicates`, or "
@@ -85,12 +98,19 @@ class Survey:
         elif weights is None:
             raise ValueError("`replicates` need the full sample's `weights` too.")
         else:
-            self._design = _replicated(frame, raw, weights, replicates, method, fay, multiplier)
+            names = _replicate_names(replicates, weights)
+            self._design = _replicated(frame, raw, weights, names, method, fay, multiplier)
         if self.df < 1:
             raise ValueError(
                 "The design has no degrees of freedom, so it gives no variance. It needs a stratum "
-                "with two clusters, or replicates that differ from `weights`. Merge strata."
+                "with two clusters (merge similar strata), or replicates that differ from "
+                "`weights`."
             )
+        self._columns = {x for x in (weights, cluster, strata, *names) if x is not None}
+        self._keys = row_order.keys(frame)
+        # A model may have kept the empty rows or dropped them.
+        by_length = {len(x): x for x in (frame, whole)}
+        self._digests = {n: list(row_order.column_digests(x)) for n, x in by_length.items()}
 
     @property
     def weights(self) -> np.ndarray:
@@ -99,15 +119,20 @@ class Survey:
 
     @property
     def df(self) -> float:
-        """Clusters minus strata; or the replicates, less one except under JK2."""
+        """Clusters minus strata; or the number of independent replicates."""
         return self._design.df
 
     def variance(self, influence: np.ndarray, /) -> np.ndarray:
         """Covariance of the weighted column totals of unweighted per-row values."""
         return self._design.variance(influence)
 
-    def matched(self, index: pd.Index, unit_of_row: np.ndarray | None = None) -> SurveyDesign:
-        """The design for a model's rows, given the unit that each belongs to (-1 for none)."""
+    def matched(
+        self,
+        index: pd.Index,
+        unit_of_row: np.ndarray | None = None,
+        digests: Mapping[str, str] | None = None,
+    ) -> SurveyDesign:
+        """The design for a model's rows, given each one's unit (-1 for none) and their digests."""
         units = np.arange(len(index)) if unit_of_row is None else unit_of_row
         rows = np.full(len(self._whole_index), -1)
         rows[self._kept] = np.arange(len(self._kept))
@@ -121,11 +146,28 @@ class Survey:
                 )
             design = self._design.take(rows)
         else:
-            raise ValueError(
-                f"The survey does not match the model's rows: {_mismatch(self._index, index)}. "
-                "Build both from the same frame, after any filtering or sorting."
-            )
+            raise ValueError(_UNMATCHED.format(_mismatch(self._index, index)))
+        if digests is not None:
+            self._check_order(index, digests)
         return self._by_unit(design, index, units)
+
+    def _check_order(self, index: pd.Index, theirs: Mapping[str, str]) -> None:
+        """Equal indexes prove nothing once a frame has been sorted and renumbered."""
+        ours = self._digests[len(index)]
+        shared = {name: theirs[key] == order for name, key, order in ours if key in theirs}
+        same = {name for name, is_same in shared.items() if is_same}
+        # Then a column that seems to have moved was recoded, or the move changes no row's design.
+        if same & self._keys or self._columns <= same:
+            return
+        if moved := [name for name in shared if name not in same]:
+            problem = f"it has the values of {frames.listing(moved, 3)} in another order"
+            raise ValueError(_UNMATCHED.format(problem))
+        if not same and self._whole_index.equals(pd.RangeIndex(len(self._whole_index))):
+            warnings.warn(
+                "The survey's frame and the model's have no column in common, so their rows are "
+                "paired by position, unchecked. Build both from the same frame.",
+                stacklevel=4,
+            )
 
     def _by_unit(self, design: SurveyDesign, index: pd.Index, units: np.ndarray) -> SurveyDesign:
         """A unit has one likelihood, so its rows must have been sampled together."""
@@ -179,23 +221,17 @@ def _weights(frame: pd.DataFrame, name: Hashable) -> np.ndarray:
     return values
 
 
-def _clustered(frame: pd.DataFrame, raw: np.ndarray, cluster: Any, strata: Any) -> Clustered:
+def _clustered(
+    frame: pd.DataFrame, raw: np.ndarray, cluster: Any, strata: Any, corrected: bool
+) -> Clustered:
     rows = len(frame)
     stratum = np.zeros(rows, np.int64) if strata is None else frames.groups(frame, strata)[0]
     codes = np.arange(rows) if cluster is None else frames.groups(frame, cluster)[0]
     nested = np.unique(stratum * rows + codes, return_inverse=True)[1]
-    return Clustered(raw / raw[raw > 0].mean(), nested, stratum)
+    return Clustered(raw / raw[raw > 0].mean(), nested, stratum, corrected=corrected)
 
 
-def _replicated(
-    frame: pd.DataFrame,
-    raw: np.ndarray,
-    weights: Hashable,
-    replicates: Any,
-    method: str | None,
-    fay: float | None,
-    multiplier: float | None,
-) -> Replicated:
+def _replicate_names(replicates: Any, weights: Hashable) -> list[Hashable]:
     is_list = isinstance(replicates, Iterable) and not isinstance(replicates, str)
     names = list(replicates) if is_list and getattr(replicates, "ndim", 1) == 1 else []
     if len(names) < 2:
@@ -205,29 +241,59 @@ def _replicated(
             f"{frames.listing(repeated)} is used twice among `weights` and `replicates`. List "
             "each replicate once, without the full weight."
         )
+    return names
+
+
+def _replicated(
+    frame: pd.DataFrame,
+    raw: np.ndarray,
+    weights: Hashable,
+    names: list[Hashable],
+    method: str | None,
+    fay: float | None,
+    multiplier: float | None,
+) -> Replicated:
     method = method.lower() if isinstance(method, str) else method
     factor = _multiplier(len(names), method, fay, multiplier)
     changes, counted = np.empty((len(frame), len(names)), order="F"), raw > 0
-    spread = np.zeros(counted.sum())
     for at, name in enumerate(names):
-        values = _weights(frame, name)
+        values = frames.numbers(frame, name)
         problem = f"{frames.show(weights)} is 0 there. Set its replicates to 0 too"
-        frames.refuse_rows(frame, ~counted & (values > 0), name, values, problem)
-        changes[:, at] = values - raw
-        spread += (values[counted] / raw[counted] - 1) ** 2
-    # Under every method, the variance of one row's total is about its own square.
+        frames.refuse_rows(frame, ~counted & (values != 0), name, values, problem)
+        changes[:, at] = (values - raw) / np.where(counted, raw, 1)
+    # Under every method, a row's replicates average about its weight.
+    means = raw * (1 + changes.mean(axis=1))
+    ratio = means.sum() / raw.sum()
+    if 2 * abs(means - 1)[counted].sum() < abs(means - ratio * raw).sum() - 1e-6 * means.sum():
+        raise ValueError(
+            "The replicates look like factors, not weights. Multiply each by "
+            f"{frames.show(weights)}."
+        )
+    if not 0.5 < ratio < 2:
+        raise ValueError(
+            f"The replicates are {ratio:.3g} times {frames.show(weights)} on average. Pass as "
+            "`weights` the column that they replicate, on the same scale."
+        )
+    # And the variance of one row's total is about its own square.
+    spread = np.einsum("ij,ij->i", changes, changes)
     typical = factor * np.median(spread[spread > 0]) if spread.any() else 1.0
     if multiplier is None and not 0.6 < typical < 1.7:
         raise ValueError(
             f"These replicates do not look like `method={method!r}`: it would make variances "
             f"about {typical:.3g} times what they should be. Check `method` and `fay`, and that "
-            "the columns are whole weights on the scale of `weights`, not factors. If they are "
-            "right, pass the agency's `multiplier=` in place of `method`."
+            "every replicate is listed. Or pass the agency's `multiplier=` in their place: 0.5 "
+            "for two replicates from each zone (TIMSS, PIRLS), 4 / 80 for the American Community "
+            "Survey."
         )
-    scale = raw[counted].mean()
-    changes /= scale
-    df = int(changes.any(axis=0).sum()) - (method != "jk2")
-    return Replicated(raw / scale, changes, factor, float(df))
+    # Replicates that mirror or repeat others, up to rounding, add no degrees of freedom.
+    products = changes.T @ changes
+    used = np.flatnonzero(np.diag(products))
+    lengths = np.sqrt(products[used, used])
+    cosines = products[np.ix_(used, used)] / np.outer(lengths, lengths)
+    rank = np.sum(np.linalg.eigvalsh(cosines) > 1e-5)
+    scaled = raw / raw[counted].mean()
+    changes *= scaled[:, None]
+    return Replicated(scaled, changes, factor, float(min(rank, len(used) - (method != "jk2"))))
 
 
 def _multiplier(count: int, method: str | None, fay: Any, multiplier: Any) -> float:
@@ -240,7 +306,7 @@ def _multiplier(count: int, method: str | None, fay: Any, multiplier: Any) -> fl
     if method not in METHODS:
         raise ValueError(
             f"`method` must be one of {frames.listing(METHODS)}, not {method!r}. The survey's "
-            "technical report says which."
+            "technical report says which. For any other scheme, pass `multiplier=`."
         )
     if fay is not None and method in ("jk1", "jk2"):
         raise ValueError(f"`fay` does not apply to `method={method!r}`. Leave it out.")

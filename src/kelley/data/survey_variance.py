@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -16,6 +16,8 @@ class SurveyDesign(ABC):
 
     weights: np.ndarray
     """One for each row, with mean 1 over those that are positive."""
+    corrected: bool = field(default=True, kw_only=True)
+    """Whether regressions go beyond linearising: by CR2, or by refitting each replicate."""
 
     @property
     @abstractmethod
@@ -34,9 +36,12 @@ class SurveyDesign(ABC):
     def take(self, rows: np.ndarray) -> Self:
         """The design with its rows rearranged. A row of -1 is new, and has no weight."""
 
-    @abstractmethod
     def stored(self) -> dict[str, tuple[tuple[str, ...], Any]]:
         """Dims and values by name, for a fit's constant data."""
+        return {
+            "survey_weights": (("row",), self.weights),
+            "survey_corrected": ((), int(self.corrected)),
+        }
 
     def variance(self, influence: np.ndarray, /) -> np.ndarray:
         """Covariance of the weighted column totals of unweighted per-row values."""
@@ -67,20 +72,20 @@ class Clustered(SurveyDesign):
 
     @cached_property
     def stratum_sizes(self) -> np.ndarray:
-        return np.bincount(self._stratum_of_cluster)
+        return np.bincount(self.stratum_of_cluster)
 
     def deviations(self, values: np.ndarray) -> np.ndarray:
         totals = self._to_clusters @ values
         centres = self._to_strata @ totals / self.stratum_sizes[:, None]
         centres[self.stratum_sizes == 1] = totals.mean(axis=0)
-        totals -= centres[self._stratum_of_cluster]
-        totals *= self._factors[:, None]
+        totals -= centres[self.stratum_of_cluster]
+        totals *= self.factors[:, None]
         return totals
 
     def weight_change(self, amounts: np.ndarray) -> np.ndarray:
-        amounts, is_lone = amounts * self._factors, self.stratum_sizes == 1
+        amounts, is_lone = amounts * self.factors, self.stratum_sizes == 1
         sums = self._to_strata @ amounts
-        centres = np.where(is_lone, 0.0, sums / self.stratum_sizes)[self._stratum_of_cluster]
+        centres = np.where(is_lone, 0.0, sums / self.stratum_sizes)[self.stratum_of_cluster]
         return self.weights * (amounts - centres - sums[is_lone].sum() / len(amounts))[self.cluster]
 
     def take(self, rows: np.ndarray) -> Self:
@@ -90,17 +95,19 @@ class Clustered(SurveyDesign):
         )
 
     def stored(self) -> dict[str, tuple[tuple[str, ...], Any]]:
-        names = ("weights", "cluster", "stratum")
-        return {f"survey_{name}": (("row",), getattr(self, name)) for name in names}
+        names = ("cluster", "stratum")
+        return super().stored() | {
+            f"survey_{name}": (("row",), getattr(self, name)) for name in names
+        }
 
     @cached_property
-    def _stratum_of_cluster(self) -> np.ndarray:
+    def stratum_of_cluster(self) -> np.ndarray:
         return self.stratum[np.unique(self.cluster, return_index=True)[1]]
 
     @cached_property
-    def _factors(self) -> np.ndarray:
+    def factors(self) -> np.ndarray:
         sizes = self.stratum_sizes
-        return np.sqrt(sizes / np.maximum(sizes - 1, 1))[self._stratum_of_cluster]
+        return np.sqrt(sizes / np.maximum(sizes - 1, 1))[self.stratum_of_cluster]
 
     @cached_property
     def _to_clusters(self) -> sparse.csr_array:
@@ -108,7 +115,7 @@ class Clustered(SurveyDesign):
 
     @cached_property
     def _to_strata(self) -> sparse.csr_array:
-        return _summing(self._stratum_of_cluster, np.ones(len(self._stratum_of_cluster)))
+        return _summing(self.stratum_of_cluster, np.ones(len(self.stratum_of_cluster)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,8 +144,7 @@ class Replicated(SurveyDesign):
         )
 
     def stored(self) -> dict[str, tuple[tuple[str, ...], Any]]:
-        return {
-            "survey_weights": (("row",), self.weights),
+        return super().stored() | {
             "survey_changes": (("row", "survey_replicate"), self.changes),
             "survey_multiplier": ((), self.multiplier),
             "survey_df": ((), self.df),
@@ -151,11 +157,13 @@ def stored_design(data: Mapping[Any, Any]) -> SurveyDesign | None:
     def read(name: str) -> np.ndarray:
         return np.asarray(data[f"survey_{name}"])
 
+    # A fit that was saved without the flag was linearised, and keeps its tables.
+    corrected = "survey_corrected" in data and bool(read("corrected"))
     if "survey_changes" in data:
         numbers = float(read("multiplier")), float(read("df"))
-        return Replicated(read("weights"), read("changes"), *numbers)
+        return Replicated(read("weights"), read("changes"), *numbers, corrected=corrected)
     if "survey_cluster" in data:
-        return Clustered(read("weights"), read("cluster"), read("stratum"))
+        return Clustered(read("weights"), read("cluster"), read("stratum"), corrected=corrected)
     return None
 
 

@@ -62,7 +62,7 @@ def add_moment_noise(
     unexplained = (vectors * np.sqrt(np.maximum(values, 0))).T
     shocks = rng.standard_normal((size, correlated.shape[1] + others.shape[1]))
     shocks[:, : len(values)] = rescaled.standard @ link + shocks[:, : len(values)] @ unexplained
-    slopes = np.array([slope(direction) for direction in (*correlated.T, *others.T)])
+    slopes = np.array([slope(rescaled.gains * mix) for mix in (*correlated.T, *others.T)])
     noise = rescaled.stretch[:, None] * shocks @ slopes
     noise -= noise.mean(axis=0)
 

@@ -10,11 +10,12 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 from pytensor.tensor import TensorVariable
-from scipy import special
+from scipy import linalg, special
 
 from kelley.data.labels import decode_index
+from kelley.data.leverage import Leverage
 from kelley.data.survey import Survey, check_survey
-from kelley.data.survey_variance import SurveyDesign
+from kelley.data.survey_variance import Clustered, SurveyDesign
 from kelley.fitting.pointwise import Parts
 from kelley.fitting.target import Target
 from kelley.fitting.whitening import MOST_PARAMETERS, Whitening
@@ -25,6 +26,7 @@ LEAST_DF = 3
 """Below this, a t distribution has no SD."""
 _STEP = 0.05  # In posterior SDs: far above the integral's error, and small beside any skew.
 _BLOCK = 32
+_MOST_SCORES = 10_000_000
 _SUSPECT_SHRINKAGE = 0.25
 
 
@@ -35,7 +37,9 @@ class Rescaled(NamedTuple):
     standard: np.ndarray
     """Draw by parameter: the draws before `stretch`, with the identity for their covariance."""
     stretch: np.ndarray
-    """For each draw, the factor that turns a normal into a t with the design's df."""
+    """For each draw, the factor that turns a normal into a t with a sample mean's df."""
+    gains: np.ndarray
+    """For each cluster or replicate, the CR2 factor of a sample mean."""
 
 
 def design_for(model: pm.Model, survey: Survey) -> SurveyDesign:
@@ -52,13 +56,14 @@ def design_for(model: pm.Model, survey: Survey) -> SurveyDesign:
             "numerical integration."
         )
     units = model[UNIT_OF_ROW].get_value().astype(np.int64)
-    design = survey.matched(decode_index(record["index"]), units)
+    design = survey.matched(decode_index(record["index"]), units, record.get("digests"))
     if not design.weights[units >= 0].any():
         raise ValueError("Every row with data has a weight of 0. Check the survey's `weights`.")
     if design.df < LEAST_DF:
         raise ValueError(
             f"The design has {design.df:g} degrees of freedom, and `fit` needs {LEAST_DF}. Check "
-            "that `cluster` names the sampled units, such as schools, or merge strata."
+            "that `cluster` names the sampled units, such as schools, and that any `replicates` "
+            "are all listed. Or merge strata."
         )
     if not design.weights.all():
         _refuse_empty_groups(model, design.weights)
@@ -107,7 +112,7 @@ class Sandwich:
                 "builder returned it, and fix parameters with `priors=`."
             )
         self._refuse_boundary(likelihood)
-        self.deviations = self._score_deviations()
+        self.deviations, self.leverage = self._score_deviations()
 
     def rescale(self, points: np.ndarray, rng: np.random.Generator) -> Rescaled:
         """Stretch draws (chain, draw, parameter) about their mean."""
@@ -121,27 +126,62 @@ class Sandwich:
         inverse, root = (vectors / lengths) @ vectors.T, (vectors * lengths) @ vectors.T
 
         # Only the design's share of each direction is estimated, so only it gets a t's tails.
-        df, count = self.design.df, len(flat)
-        stretch = np.sqrt(df / special.chdtri(df, (rng.permutation(count) + 0.5) / count))
-        shares, axes = np.linalg.eigh(inverse @ sampling @ inverse)
-        factors = np.sqrt(1 + np.clip(shares, 0, 1) * (stretch[:, None] ** 2 - 1))
+        share = inverse @ sampling @ inverse
+        axes, df = self._tail_axes(root, inverse, share)
+        levels = (rng.permutation(len(flat)) + 0.5) / len(flat)
+        shares = np.clip(np.vecdot(axes.T @ share, axes.T), 0, 1)
+        factors = np.sqrt(1 + shares * (_stretch(levels, df) ** 2 - 1))
         moved = centre + (whitened @ axes * factors) @ (self.root @ root @ axes).T
-        return Rescaled(moved.reshape(points.shape), self.deviations @ inverse, whitened, stretch)
+
+        design, gains = self.design, np.ones((len(self.deviations), 1))
+        df = np.array([design.df])
+        if isinstance(design, Clustered) and design.corrected:
+            mean = Leverage(design, design.weights[self.first_rows, None] ** 0.5, self.first_rows)
+            gains, df = mean.corrected(gains), mean.df(np.ones((1, 1)))
+        loadings, stretch = self.deviations @ inverse, _stretch(levels, df)[:, 0]
+        return Rescaled(moved.reshape(points.shape), loadings, whitened, stretch, gains[:, 0])
+
+    def _tail_axes(
+        self, root: np.ndarray, inverse: np.ndarray, share: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Uncorrelated directions of the rescaled draws, and the degrees of freedom of each.
+
+        The coefficients come first, from fewest df to most. What one shares with those before it
+        has their heavier tails, so none is too narrow.
+        """
+        target, model = self.target, self.target.model
+        if self.leverage is None:
+            return np.linalg.eigh(share)[1], np.full(target.size, self.design.df)
+        graphs = target.of_parameters(model.replace_rvs_by_values([model["coef"]]))
+        steps = _STEP * np.vstack([self.root.T, -self.root.T])
+        up, down = target.evaluate(graphs, self.mode + steps)[0].reshape(2, target.size, -1)
+        slopes = (up - down).T[(up != down).any(axis=0)][: target.size]
+        df = self.leverage.df(slopes)
+        first, rest = np.hsplit(linalg.qr(root @ slopes[np.argsort(df)].T)[0], [len(df)])
+        rest = rest @ np.linalg.eigh(rest.T @ share @ rest)[1]
+        return np.hstack([first, rest]), np.append(np.sort(df), self.leverage.df(rest.T @ inverse))
 
     def _likelihood(self, point: np.ndarray) -> float:
         return float(self.design.weights[self.first_rows] @ self.parts.log_likelihoods(point))
 
-    def _score_deviations(self) -> np.ndarray:
+    def _score_deviations(self) -> tuple[np.ndarray, Leverage | None]:
         """By cluster or replicate, and parameter. Rows' scores are held a block at a time."""
-        blocks, log_likelihoods = [], self.parts.log_likelihoods
+        design, log_likelihoods = self.design, self.parts.log_likelihoods
+        # The scores' outer products estimate each cluster's information, from enough of the rows.
+        rows = self.first_rows[:: len(self.first_rows) * self.target.size // _MOST_SCORES + 1]
+        blocks, roots = [], []
         for start in range(0, self.target.size, _BLOCK):
             steps = _STEP * self.root.T[start : start + _BLOCK]
-            scores = np.zeros((len(steps), len(self.design.weights)))
+            scores = np.zeros((len(steps), len(design.weights)))
             for row, step in zip(scores, steps, strict=True):
                 change = log_likelihoods(self.mode + step) - log_likelihoods(self.mode - step)
                 row[self.first_rows] = change / (2 * _STEP)
-            blocks.append(self.design.deviations(scores.T))
-        return np.hstack(blocks)
+            blocks.append(design.deviations(scores.T))
+            roots.append((scores[:, rows] * design.weights[rows] ** 0.5).T)
+        if not (isinstance(design, Clustered) and design.corrected):
+            return np.hstack(blocks), None
+        leverage = Leverage(design, np.hstack(roots), rows)
+        return leverage.corrected(np.hstack(blocks)), leverage
 
     def _refuse_boundary(self, likelihood: float) -> None:
         """Refuse a peak that only the change of variables holds away from a parameter's limit."""
@@ -161,6 +201,14 @@ class Sandwich:
                     "intervals do not hold. Fix it, or give it an informative prior, with "
                     "`priors=`."
                 )
+
+
+def _stretch(levels: np.ndarray, df: np.ndarray) -> np.ndarray:
+    """By draw and direction, the factor that turns a normal into a t."""
+    # Draws need an SD, so a t of fewer df gives way to a wider one with the same 89% interval.
+    kept = np.maximum(df, LEAST_DF)
+    widening = special.stdtrit(df, 0.945) / special.stdtrit(kept, 0.945)
+    return widening * np.sqrt(kept / special.chdtri(kept, levels[:, None]))
 
 
 def shrinkage_problems(before: xr.Dataset, after: xr.Dataset) -> list[str]:

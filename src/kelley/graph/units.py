@@ -9,6 +9,7 @@ import pymc as pm
 from pytensor.tensor import TensorVariable
 
 from kelley.data.labels import encode_index
+from kelley.data.row_order import digests
 from kelley.graph.precomputed import join_arrays, precompute, row_weights, shared
 from kelley.graph.record import RECORD, UNIT_OF_ROW, encode_record
 from kelley.regression.priors import Priors
@@ -85,6 +86,7 @@ def finish(
     record = {
         "builder": builder,
         "index": encode_index(frame.index),
+        "digests": digests(frame),
         "priors": priors.variables,
         "per_person": per_person,
         **fields,
