@@ -210,3 +210,13 @@ def test_replicates_agree_with_lavaan(reference, kind):
     latent = {"theta": kl.Score(["w1", "w2", "w3"], kind=kind)}
     idata = fit(kl.mese("y ~ theta + grant_white", case.read(), latent=latent))
     assert_agrees(idata, case.fits[kind]["estimates"], "grant_white")
+
+
+def test_one_huge_se_does_not_swing_the_reported_reliability():
+    frame = pd.DataFrame({"test": np.linspace(-2, 2, 100), "se": [999.0] + [0.5] * 99})
+    latent, priors = {"skill": kl.Score("test", se="se")}, {"coef[Intercept]": 0, "latent_sd": 1}
+    posterior = kl.fit(kl.true_score("skill ~ 1", frame, latent=latent, priors=priors)).posterior
+    assert posterior["reliability"].mean() == pytest.approx(np.mean(1 / (1 + frame["se"] ** 2)))
+    assert posterior["error_sd"].mean() == pytest.approx(0.5, abs=0.02)
+    with pytest.raises(ValueError, match="Remove `error_sd`"):
+        kl.true_score("skill ~ 1", frame, latent=latent, priors={"error_sd": 1})

@@ -80,8 +80,7 @@ def test_every_import_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     groups = [project["dependencies"], *project["optional-dependencies"].values()]
     declared = {re.split("[><=]", line)[0] for group in groups for line in group}
-    # pyarrow is needed only to restore labels that the user's own frame held in Arrow.
-    exempt = {"kelley", "pyarrow", *sys.stdlib_module_names}
+    exempt = {"kelley", *sys.stdlib_module_names}
     providers = packages_distributions()
     for module in {name.split(".")[0] for _, name in imports(SOURCE)} - exempt:
         names = {name.lower().replace("_", "-") for name in providers.get(module, [module])}

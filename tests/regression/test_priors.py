@@ -44,6 +44,17 @@ def test_priors_on_terms_give_the_conjugate_posterior():
     np.testing.assert_allclose(coef.std(("chain", "draw")), sd, rtol=0.06)
 
 
+def test_a_prior_can_address_all_the_terms_of_a_factor():
+    frame = people().assign(school=np.arange(250) % 4, region=list("nsw" * 84)[:250])
+    priors = {"coef[C(school)]": partial(pm.Normal, mu=2, sigma=1e-3), "coef[C(school)[T.3]]": 5}
+    priors |= {"coef[region]": [7, 8], "coef": 9, "conditioning_coef[skill, C(school)]": 4}
+    latent = {"skill": kl.Score("score", se=6)}
+    model = kl.mese("y ~ C(school) + region + skill", frame, latent=latent, priors=priors)
+    medians = kl.describe_priors(model, draws=50)["median"]
+    np.testing.assert_allclose(medians.filter(regex="^coef")[1:], [2, 2, 5, 7, 8, 9], atol=1e-3)
+    np.testing.assert_allclose(medians.filter(like="skill, C(school)"), [4, 4, 4])
+
+
 def test_the_default_priors_are_the_documented_ones():
     frame = people()
     table = kl.describe_priors(mixed())

@@ -13,7 +13,6 @@ import pandas as pd
 from pandas.api import types
 
 NUMBER = re.compile(r"[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|[iI]nf(?:inity)?)")
-FAMILIES = ("gaussian", "bernoulli", "poisson")
 LARGEST_COUNT = 1e15
 """A little further on, floats no longer hold every whole number."""
 _NOT_A_NUMBER = (
@@ -43,6 +42,11 @@ def read_frame(data: Any, *, keep_empty: bool = False, trust: Any = ()) -> pd.Da
     if empty.size == len(frame):
         raise ValueError("`data` has no rows with a value: every cell is blank.")
     return frame.iloc[np.delete(np.arange(len(frame)), empty)]
+
+
+def holds_only(data: Any, columns: Iterable[Any]) -> bool:
+    """In a frame of nothing but the values to model, an empty row is still a person or unit."""
+    return set(map(str, getattr(data, "columns", ()))) <= set(map(str, columns))
 
 
 def _check_trust(frame: pd.DataFrame, trust: Any) -> list[str]:
@@ -163,12 +167,6 @@ def check_counts(values: np.ndarray, frame: pd.DataFrame, name: Hashable) -> np.
     problem = f"a count cannot be over {LARGEST_COUNT:g}. Correct it, or blank it if it is a code"
     refuse_rows(frame, values > LARGEST_COUNT, name, values, problem)
     return values
-
-
-def check_family(values: np.ndarray, family: str, frame: pd.DataFrame, name: Hashable) -> None:
-    """Refuse values that an outcome of one of the `FAMILIES` cannot have."""
-    if family != "gaussian":
-        (check_flags if family == "bernoulli" else check_counts)(values, frame, name)
 
 
 def groups(frame: pd.DataFrame, name: Hashable) -> tuple[np.ndarray, pd.Index]:

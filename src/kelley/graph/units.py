@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
+from kelley.data import frames
 from kelley.data.labels import encode_index
 from kelley.data.row_order import digests
 from kelley.graph.precomputed import join_arrays, precompute, row_weights, shared
 from kelley.graph.record import RECORD, UNIT_OF_ROW, encode_record
-from kelley.regression.priors import Priors
 
 
 class Units:
@@ -74,26 +75,29 @@ class Units:
 def finish(
     builder: str,
     frame: pd.DataFrame,
-    priors: Priors,
+    priors: Mapping[str, str],
     fields: Mapping[str, Any],
     per_person: tuple[str, ...] = (),
 ) -> None:
-    """Refuse unused priors, and store what result functions need to stand alone.
+    """Store what result functions need to stand alone.
 
+    `priors` gives the key of each variable that takes one.
     `per_person` names the variables that have an element for each person or unit.
     """
-    priors.refuse_unknown()
     record = {
         "builder": builder,
         "index": encode_index(frame.index),
         "digests": digests(frame),
-        "priors": priors.variables,
+        "trust": frames.trusted(frame),
+        "priors": priors,
         "per_person": per_person,
         **fields,
     }
     pm.Data(RECORD, encode_record(record))
     model = pm.modelcontext(None)
     # Predictive sampling warns of any array behind a parameter that the fit does not hold.
-    if (constants := join_arrays(model.free_RVs, "prior_constants")) is not None:
+    read = set(ancestors(model.observed_RVs))
+    parameters = [variable for variable in model.free_RVs if variable in read]
+    if (constants := join_arrays(parameters, "prior_constants")) is not None:
         model.register_data_var(constants)
     join_arrays(list(model.named_vars.values()), "model_data")

@@ -55,7 +55,11 @@ class CountFit(Fit):
         if new_data is None:
             labels, population = self.unit_labels, self.population
         else:
-            panel, labels, periods = self._read(*self.new_rows(new_data), self.columns)
+            modelled = [self.columns.get(role) for role in ("outcome", "exposure", "trials")]
+            frame, designs = self.new_rows(new_data, frames.holds_only(new_data, modelled))
+            panel, labels, periods = read_panel(
+                frame, designs["design"], self.columns, context=self.context
+            )
             if len(periods):
                 panel = replace(panel, period_code=self._known_periods(panel, periods))
             population = self._population(panel)
@@ -108,7 +112,9 @@ class CountFit(Fit):
         has_counts = set(self.record["outcome_columns"]) <= set(map(str, frame.columns))
         if columns["unit"] is not None or not has_counts:
             columns["outcome"] = None
-        panel, labels, periods = self._read(frame, designs, columns)
+        panel, labels, periods = read_panel(
+            frame, designs["design"], columns, context=self.context, predicting=True
+        )
         new = self._population(panel)
         # A unit that was fitted brings its history. Any other has only its new rows.
         places = np.full(len(labels), -1)
@@ -142,11 +148,6 @@ class CountFit(Fit):
 
     def _population(self, panel: Panel) -> Population:
         return Rates(panel) if self.builder == "gamma_poisson" else Proportions(panel)
-
-    def _read(
-        self, frame: pd.DataFrame, designs: dict, columns: dict
-    ) -> tuple[Panel, pd.Index, pd.Index]:
-        return read_panel(frame, designs["design"], columns, context=self.context)
 
     def _period_places(self, periods: pd.Index) -> np.ndarray:
         return _match(decode_index(self.record["periods"]), periods, self.columns["period"])

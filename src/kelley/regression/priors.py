@@ -98,8 +98,8 @@ class Priors:
         """The user's prior or number for `key`."""
         return from_prior(self.given(key), f"`priors[{key!r}]`", name, dims, bounds)
 
-    def refuse_unknown(self) -> None:
-        """Call once every parameter is made."""
+    def settled(self) -> dict[str, str]:
+        """`variables`, once every parameter is made. A key that none of them used is refused."""
         for key in self._given.keys() - self._offered.keys():
             whole = [offered for offered in self._offered if "[" not in offered]
             parts = [offered for offered in self._offered if "[" in offered]
@@ -115,6 +115,7 @@ class Priors:
                 f"`priors[{key!r}]` would have no effect: the model has no such terms, or each has "
                 "a prior of its own. Remove it. An intercept's key ends in `[Intercept]`."
             )
+        return self.variables
 
 
 def is_prior(value: Any) -> bool:

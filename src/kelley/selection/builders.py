@@ -172,7 +172,7 @@ def range_restriction(
             "has_summary": summary is not None,
         }
         per_person = () if marginalize else ("imputed_liability", "imputed")
-        finish("range_restriction", frame, choices, record, per_person)
+        finish("range_restriction", frame, choices.settled(), record, per_person)
     return model
 
 

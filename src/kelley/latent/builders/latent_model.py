@@ -212,7 +212,7 @@ class LatentModel:
             "parameters": list(self.parameters),
         }
         record |= recipes(*self.predictors) | fields
-        finish(builder, self.frame, self.priors, record, tuple(likelihood.sampled))
+        finish(builder, self.frame, self.priors.settled(), record, tuple(likelihood.sampled))
 
     def _add_measures(self) -> None:
         kinds = [type(latent.measure) for latent in self.likelihood.latents]

@@ -149,7 +149,7 @@ def prepost(
             "parameters": list(parameters),
             **recipes(*predictors),
         }
-        finish("prepost", frame, choices, record)
+        finish("prepost", frame, choices.settled(), record)
     return model
 
 

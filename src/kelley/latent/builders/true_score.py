@@ -73,10 +73,8 @@ def true_score(
             f"`latent` must hold just the formula's left side, {left!r}, but has "
             f"{frames.listing(measures) or 'nothing'}. For several latents use `mese`."
         )
-    # In a frame that holds only the measure, an empty row is a person who answered nothing.
-    frame = frames.read_frame(data, keep_empty=True, trust=trust)
-    if frame.shape[1] > len(measures[left].columns):
-        frame = frames.read_frame(frame, trust=trust)
+    keep_empty = frames.holds_only(data, measures[left].columns)
+    frame = frames.read_frame(data, keep_empty=keep_empty, trust=trust)
     design = formulas.build_design(right, frame, latents=measures, context=context)
     if any(design.latent_factors):
         raise ValueError(f"The latent {left!r} cannot be on both sides of the formula.")

@@ -33,8 +33,10 @@ class CountModel:
         trust: Any,
         context: Mapping[str, Any] | None,
     ) -> None:
-        self.priors, self.frame = Priors(priors), frames.read_frame(data, trust=trust)
         left, right = formulas.split_formula(formula)
+        keep_empty = frames.holds_only(data, [left, columns.get("exposure"), columns.get("trials")])
+        self.frame = frames.read_frame(data, keep_empty=keep_empty, trust=trust)
+        self.priors = Priors(priors)
         self.columns = {"outcome": left, **columns}
         self.design = formulas.build_design(right, self.frame, context=context)
         self.predictor = Predictor(self.design)
@@ -108,4 +110,10 @@ class CountModel:
             "parameters": [name for name in self.parameters if name != sampled],
             **fields,
         }
-        finish(builder, self.frame, self.priors, record, (sampled,) * (sampled in self.parameters))
+        finish(
+            builder,
+            self.frame,
+            self.priors.settled(),
+            record,
+            (sampled,) * (sampled in self.parameters),
+        )
