@@ -1,4 +1,5 @@
 import json
+import re
 
 import formulaic
 import numpy as np
@@ -15,6 +16,7 @@ from kelley.data.formulas import (
     outcome,
     rebuild_design,
     split_formula,
+    warn_of_unused_context,
 )
 
 
@@ -344,3 +346,61 @@ def test_an_outcome_is_not_scaled_afresh_on_new_rows(frame):
     assert_allclose(outcome("log(x)", frame, new_rows=True), np.log(frame.x))
     with pytest.raises(ValueError, match="another scale"):
         outcome("scale(x)", frame, new_rows=True)
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (["yes", "no", "Refused"] * 20, "'Refused', which looks like a missing value"),
+        (["north", "south", "n/a"] * 20, "'n/a', which looks like a missing value"),
+        ([f"2020-03-{day + 1:02}" for day in range(20)] * 3, "dates as text"),
+        ([f"{day + 1} March 2020" for day in range(20)] * 3, "dates as text"),
+        (["fine"] * 30 + [f"remark {i}" for i in range(30)], "free text or an identifier"),
+        ([f"id{min(i, 55)}" for i in range(60)], "free text or an identifier"),
+    ],
+)
+def test_text_that_may_not_be_groups(labels, message):
+    frame = pd.DataFrame({"a b": labels})
+    with pytest.warns(UserWarning, match=rf"{message}.*write C\(`a b`\)") as caught:
+        build_design("`a b`", frame)
+    assert caught[0].filename == __file__
+    assert_array_equal(
+        build_design("C(`a b`)", frame).matrix[:, 1:], pd.get_dummies(labels).iloc[:, 1:]
+    )
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [["none", "some", "other"], ["18-24", "25-34", "65+"], [f"pair {i}" for i in range(40)]],
+)
+def test_ordinary_groups_pass_in_silence(labels):
+    assert len(build_design("g", pd.DataFrame({"g": labels * 2})).terms) == len(labels)
+
+
+def test_names_without_effect(frame):
+    with pytest.warns(UserWarning, match="'g' never has 'bb'"):
+        build_design("isin(g, ['a', 'bb'])", frame)
+    with pytest.warns(UserWarning, match="'z' is in `context` and the data"):
+        build_design("I(x * z)", frame, context={"z": 2})
+    with pytest.raises(ValueError, match="cannot take a latent"):
+        build_design("exp(skill)", frame, latents=["skill"], context={"exp": np.exp2})
+    with pytest.warns(UserWarning, match="does not use 'cap' from"):
+        warn_of_unused_context({"cap": abs, "capped": abs, "top": 1}, "y ~ capped(x)", None, "top")
+
+
+@pytest.mark.parametrize(
+    ("right", "advice", "followed", "expected"),
+    [
+        ("x^2", "I(x**2)", "I(x**2)", lambda f: f.x**2),
+        ("`âge moyen`**2", "I(`âge moyen`**2)", "I(`âge moyen`**2)", lambda f: f["âge moyen"] ** 2),
+        ("x.clip(2)", 'clip(column), and pass context={"clip"', "clip(x)", lambda f: f.x.clip(2)),
+        ("I(skill * x)", "skill:x", "skill:x", lambda f: f.x),
+        ("`the size`", "C(`the size`)", "C(`the size`)", lambda f: f["the size"] == "many"),
+    ],
+)
+def test_following_a_remedy_gives_the_column_meant(frame, right, advice, followed, expected):
+    frame["the size"] = np.where(frame.focal, "many", "1")
+    options = {"latents": ["skill"], "context": {"clip": lambda x: x.clip(2)}}
+    with pytest.raises(ValueError, match=re.escape(advice)):
+        build_design(right, frame, **options)
+    assert_allclose(build_design(followed, frame, **options).matrix[:, 1], expected(frame))

@@ -14,13 +14,12 @@ from kelley.data.expressions import ELEMENTWISE, OPERATORS, SUMMARIES, unprefixe
 from kelley.data.frames import column_key, listing, show
 from kelley.data.labels import decode_index, decode_label, encode_index, encode_label
 from kelley.data.terms import Factor
+from kelley.data.text_columns import check_groups, is_numeric, warn
 
 _STATEFUL = {"poly", "bs", "cr", "cs", "cc", "scale", "center", "standardize"}
 _CONTRASTS = {name: TRANSFORMS[name] for name in ("Treatment", "Sum", "Helmert", "Diff", "Poly")}
 _CONTRASTS |= {f"contr.{k}": v for k, v in vars(TRANSFORMS["contr"]).items() if k[0] != "_"}
 _FUNCTIONS = {"C", *ELEMENTWISE, *SUMMARIES, *_STATEFUL, *_CONTRASTS}
-# Such as 1,5 or $30 or 12%, which must be refused as numbers and never become levels.
-_NUMBER_LIKE = re.compile(r"[-+<>('\u2212$€£.,\s]*\d[\d.,'\u2019\s]*([eE][-+]?\d+)?[%€$£)\s]*")
 
 
 class _Categories(NamedTuple):
@@ -76,7 +75,7 @@ class FrameEvaluator(expressions.Evaluator):
             return super().value(node)
         series = self.series(name)
         if name not in self.numeric:
-            self.numeric[name] = _is_numeric(series)
+            self.numeric[name] = is_numeric(series)
         try:
             return self.number(node) if self.numeric[name] else series
         except ValueError as error:
@@ -94,12 +93,15 @@ class FrameEvaluator(expressions.Evaluator):
         parts = getattr(other, "elts", [other])
         words = [x.value for x in parts if isinstance(x, ast.Constant) and isinstance(x.value, str)]
         if words and (name := self._column(node)):
-            for label in set(self.series(name).astype(str).dropna()) - set(words):
+            labels = set(self.series(name).astype(str).dropna())
+            for label in labels - set(words):
                 if alike := [word for word in words if frames.fold(word) == frames.fold(label)]:
                     raise ValueError(
                         f"Column {show(name)} has {show(label)}, which differs from "
                         f"{show(alike[0])} only in case or outer spaces. Spell them alike."
                     )
+            if self.is_first and (absent := [word for word in words if word not in labels]):
+                warn(f"Column {show(name)} never has {listing(absent)}. Check the spelling.")
             return self.series(name)
         value = self.value(node) if isinstance(node, ast.Constant) else read(node)
         is_single = (name := self._column(other)) and frames.is_single(self.series(name))
@@ -193,7 +195,7 @@ class FrameEvaluator(expressions.Evaluator):
             self._check_finite(text, name, series.to_numpy(np.float64, na_value=np.nan))
         codes, found = frames.groups(series.set_axis(self.frame.index).to_frame(name), name)
         if self.is_first and factor.method == "lookup":
-            _check_groups(factor, found, len(series))
+            check_groups(factor, found, codes)
         if found.dtype.kind == "f" and (found % 1 == 0).all() and abs(found).max() < 2**53:
             found = found.astype(np.int64)  # The same labels whether read as 2 or as 2.0.
         declared = found if given.levels is None else pd.Index(list(given.levels))
@@ -205,7 +207,9 @@ class FrameEvaluator(expressions.Evaluator):
         contrasts = given.contrasts() if callable(given.contrasts) else given.contrasts
         return TRANSFORMS["C"](pd.Series(pd.Categorical.from_codes(codes, levels)), contrasts)
 
-    def check_functions(self, factor: Factor) -> None:
+    def check_names(self, factor: Factor) -> None:
+        if both := [name for name in self.columns(factor.tree()) if name in self.context]:
+            warn(f"{listing(both)} is in `context` and the data. The column is used. Rename one.")
         for name in expressions.functions(factor.tree()):
             if not (unprefixed(name) in _FUNCTIONS or callable(self.context.get(name))):
                 own = name.rpartition(".")[2]
@@ -213,31 +217,6 @@ class FrameEvaluator(expressions.Evaluator):
                     f"Unknown function {name!r} in {factor.expression!r}. Call one of your own as "
                     f'{own}(column), and pass context={{"{own}": function}}.'
                 )
-
-
-def _check_groups(factor: Factor, levels: pd.Index, rows: int) -> None:
-    """Refuse a bare column that would become levels, but does not hold groups."""
-    name, is_number = show(factor.expression), [pd.api.types.is_number(x) for x in levels]
-    if sum(bool(_NUMBER_LIKE.fullmatch(str(x))) for x in levels) > 12 or len(set(is_number)) > 1:
-        raise ValueError(
-            f"Column {name} is categorical, but holds numbers. For one slope, convert it to "
-            f"numbers (or read it with convert_categoricals=False). For levels, write C({factor})."
-        )
-    if len(levels) == rows > 20:
-        raise ValueError(f"Column {name} differs in every row, like an identifier. Leave it out.")
-
-
-def _is_numeric(series: pd.Series) -> bool:
-    """Say whether a column is meant as numbers, even if some of its cells are not."""
-    if isinstance(series.dtype, pd.CategoricalDtype):
-        return series.cat.categories.inferred_type == "boolean"
-    # Dates go down the numeric path, which explains how to convert them.
-    if series.dtype.kind in "fiub" or frames.is_temporal(series):
-        return True
-    tally = series.astype(str).value_counts(sort=False)
-    like = np.array([bool(_NUMBER_LIKE.fullmatch(text)) for text in tally.index])
-    is_mostly = like.mean() >= 0.5 or tally[like].sum() >= 0.3 * len(series)
-    return bool(is_mostly) or pd.api.types.infer_dtype(series) == "boolean"
 
 
 def _portable(dump: str) -> str:

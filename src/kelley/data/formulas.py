@@ -1,6 +1,7 @@
 """Turn formulas into checked outcomes and designs. formulaic codes and multiplies the factors."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from kelley.data.frames import column_key, listing, show
 from kelley.data.limits import refuse_large_data
 from kelley.data.terms import INTERCEPT, Factor, Term, read_terms, write_term
 from kelley.data.terms import split_formula as split_formula
+from kelley.data.text_columns import warn
 
 type Context = Mapping[str, Any] | None
 
@@ -44,7 +46,7 @@ def outcome(
     if factor.method == "lookup":
         return screening.measurements(frame, column_key(frame, left), allow_missing=True)
     reader = FrameEvaluator(frame, context, {} if new_rows else None)
-    reader.check_functions(factor)
+    reader.check_names(factor)
     present, result = np.ones(len(frame), dtype=bool), np.full(len(frame), np.nan)
     for name in reader.columns(factor.tree()):
         present &= ~frames.blanks(reader.series(name))
@@ -110,18 +112,27 @@ def error_free_part(
         del kept[min(involved, key=design.formula_terms.count)]
 
 
+def warn_of_unused_context(context: Context, *formulas: str | None) -> None:
+    """Name the entries of ``context`` that none of a model's formulas mentions."""
+    text = " ".join(filter(None, formulas))
+    if unused := [
+        x for x in context or () if not re.search(rf"(?<![\w.]){re.escape(x)}(?!\w)", text)
+    ]:
+        warn(f"The formula does not use {listing(unused)} from `context`. Use or remove it.")
+
+
 def _build(
     terms: list[Term], reader: FrameEvaluator, latents: list[str], check_rank: bool = False
 ) -> Design:
     factors = list(dict.fromkeys(f for term in terms for f in term if f.method != "literal"))
     for factor in factors:
-        reader.check_functions(factor)
+        reader.check_names(factor)
     latent = [factor for factor in factors if factor.mentions(latents)]
     free = [factor for factor in factors if factor not in latent]
     columns = tuple(dict.fromkeys(name for f in free for name in reader.columns(f.tree())))
     _check_columns(reader, columns, latents)
     rows = len(reader.frame)
-    values = {factor.expression: _placeholder(factor, latents, rows) for factor in latent}
+    values = {factor.expression: _placeholder(factor, latents, reader) for factor in latent}
     values |= {factor.expression: reader.evaluate(factor) for factor in free}
 
     # The levels show most of the size before a huge matrix is allocated.
@@ -145,7 +156,7 @@ def _build(
     return design
 
 
-def _placeholder(factor: Factor, latents: list[str], rows: int) -> np.ndarray:
+def _placeholder(factor: Factor, latents: list[str], reader: FrameEvaluator) -> np.ndarray:
     """Return ones in place of a factor, which must be an elementwise function of latents alone."""
     text, names = factor.expression, expressions.variables(factor.tree())
     latent = next(name for name in names if name in latents)
@@ -154,13 +165,15 @@ def _placeholder(factor: Factor, latents: list[str], rows: int) -> np.ndarray:
             f"{text!r} mixes the latent {latent!r} with {other!r}. Write a product as "
             f"{latent}:{other}, a sum as two terms, and a constant as a number."
         )
+    if own := [name for name in expressions.functions(factor.tree()) if name in reader.context]:
+        raise ValueError(f"`context`'s {listing(own)} cannot take a latent. Write it out in I().")
     try:
         with np.errstate(all="ignore"):
             evaluate_latent(text, dict.fromkeys(latents, np.ones(2)), np)
     except (ValueError, TypeError) as error:
         hint = f"A latent takes arithmetic and NumPy's functions, as in {latent} + I({latent}**2)."
         raise ValueError(f"Cannot evaluate {text!r}. {error} {hint}") from error
-    return np.ones(rows)
+    return np.ones(len(reader.frame))
 
 
 def _check_columns(reader: FrameEvaluator, columns: Iterable[str], latents: list[str]) -> None:

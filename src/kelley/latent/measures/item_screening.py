@@ -1,12 +1,11 @@
 """Look for items whose responses cannot be estimated from, or run the wrong way."""
 
-import warnings
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
 from kelley.data.frames import listing, show
+from kelley.data.text_columns import warn
 from kelley.latent.measures.item_arguments import Code
 from kelley.latent.measures.item_keying import reversed_items
 
@@ -63,8 +62,3 @@ def _reversal(
         f"is, reverse it with categories={remedy}, adding an entry for any other item whose codes "
         "you list now."
     )
-
-
-def warn(message: str) -> None:
-    """Warn at the line of the user's call."""
-    warnings.warn(message, UserWarning, skip_file_prefixes=(str(Path(__file__).parents[2]),))

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from kelley.data.frames import listing
+from kelley.data.text_columns import warn
 from kelley.latent.measures.item_arguments import Code, ItemArguments, check_item_arguments
 from kelley.latent.measures.item_codes import Answers, read_answers, recode, settle_codes
 from kelley.latent.measures.item_parameters import BINARY_KINDS, KINDS
-from kelley.latent.measures.item_screening import screen_items, warn
+from kelley.latent.measures.item_screening import screen_items
 
 __all__ = [
     "BINARY_KINDS",
