@@ -176,7 +176,7 @@ class Evaluator:
         if name not in ELEMENTWISE:
             raise ValueError(f"{name}() is not an elementwise function.")
         arguments = [x.value if isinstance(x, ast.Constant) else self.number(x) for x in node.args]
-        function = abs if name == "absolute" else getattr(self.xp, name, None)
+        function: Any = abs if name == "absolute" else getattr(self.xp, name, None)
         if function is None:
             raise ValueError(f"{self.xp.__name__} has no {name!r}. Write it with other functions.")
         return function(*arguments, **{str(x.arg): self.value(x.value) for x in node.keywords})

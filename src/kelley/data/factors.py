@@ -107,7 +107,7 @@ class FrameEvaluator(expressions.Evaluator):
         is_single = (name := self._column(other)) and frames.is_single(self.series(name))
         if is_single and isinstance(value, float | list):
             # In single precision, 0.7 is stored as a little less than 0.7.
-            return np.float32(value).astype(np.float64)
+            return np.asarray(value, np.float32).astype(np.float64)
         return value
 
     def call(self, name: str, node: ast.Call) -> Any:

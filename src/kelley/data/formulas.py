@@ -97,7 +97,7 @@ def error_free_part(
     right: str, latents: Iterable[str], *, frame: pd.DataFrame, context: Context = None
 ) -> str:
     """Return a right side with an intercept and all in ``right`` that is not latent, once each."""
-    latents, terms = list(latents), {}
+    latents, terms = list(latents), dict[frozenset[Factor], Term]()
     for term in sorted(read_terms(right), key=lambda term: any(f.mentions(latents) for f in term)):
         if free := tuple(f for f in term if f.method != "literal" and not f.mentions(latents)):
             terms.setdefault(frozenset(free), free)

@@ -77,6 +77,11 @@ def test_the_binary_items_of_a_mixed_table():
     assert_allclose(probabilities(TABLE[:2], steps="b - d"), EXPECTED[:, :4])
 
 
+def test_zeros_that_fill_a_row_never_add_a_category():
+    with pytest.raises(ValueError, match="last step of 'long' is 0"):
+        probabilities(TABLE.fillna({"d3": {"long": 0}}), steps="b - d")
+
+
 @pytest.mark.parametrize("stem", ["d", "tau"])
 def test_steps_are_never_dropped_to_make_an_item_binary(stem):
     table = named("a", "b", "c", *(f"{stem}{k}" for k in "123"))[2:]

@@ -37,7 +37,7 @@ def read_columns(table: pd.DataFrame) -> pd.DataFrame:
     words = {header: _word(header) for header in table.columns}
     for header, word in words.items():
         cells = frames.column(table, header)
-        is_prose = cells.dropna().astype(str).str.match(r"[A-Za-z]{2}").all()
+        is_prose = cells.notna().any() and cells.dropna().astype(str).str.match("[A-Za-z]{2}").all()
         if _DESCRIPTIVE.fullmatch(fold(header)) or (is_prose and len(word) > 2):
             continue
         if (role := _role(word)) is None:

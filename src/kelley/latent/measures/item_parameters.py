@@ -111,7 +111,7 @@ def _check_offsets(table: pd.DataFrame, kinds: Mapping[str, str]) -> None:
             "In `parameters`, each item's steps average to its location, so they include it "
             "already. Name them `b1`, `b2`, ..., blank those items' `b`, and leave `steps` out."
         )
-    if offsets.notna().all(axis=None) and (padded := ordinal.iloc[:, -1] == 0).any():
+    if ordinal.notna().all(axis=None) and (padded := ordinal.iloc[:, -1] == 0).any():
         raise ValueError(
             f"In `parameters`, the last step of {listing(ordinal.index[padded])} is 0, which would "
             "add a category if it only fills the row. If so, make it blank. If it is a real step, "

@@ -30,7 +30,7 @@ def screen_items(
 
     chosen = np.array([(responses == category).any(axis=0) for category in range(tops.max() + 1)])
     constant, sparse = [], []
-    for item in np.flatnonzero(is_estimated):
+    for item in np.flatnonzero(is_estimated).tolist():
         unused = [
             code for code, used in zip(codes[item], chosen[:, item], strict=False) if not used
         ]
