@@ -220,6 +220,11 @@ def test_recoded_columns_still_match(change, shared):
     np.testing.assert_allclose(design.weights * frame["w"].mean(), frame["w"])
 
 
+def test_odd_columns_have_digests_or_are_passed_over():
+    odd = {"infinite": [np.inf, np.inf, 1], "mixed": [1, "x", None], "bytes": [b"\xff", b"a", None]}
+    assert len(digests(pd.DataFrame(odd))) == 2
+
+
 def test_frames_with_nothing_in_common_are_paired_with_a_warning():
     frame = people()
     with pytest.warns(UserWarning, match="paired by position"):

@@ -129,7 +129,9 @@ def regress(
     to_columns[~identified] = np.nan
     covariance = to_columns @ covariance @ to_columns.T
     lengths = np.outer(np.linalg.norm(to_columns, axis=1), np.linalg.norm(unseen, axis=1))
-    alone = tuple(np.flatnonzero((abs(to_columns @ unseen.T) > 1e-4 * lengths).any(axis=1)))
+    alone = tuple(
+        np.flatnonzero((abs(to_columns @ unseen.T) > 1e-4 * lengths).any(axis=1)).tolist()
+    )
     return Regression(to_columns @ estimate, covariance, df, separated, satterthwaite, alone)
 
 
@@ -192,7 +194,7 @@ def _maximize(
             information = basis.T @ (basis * (weights * variance)[:, None])
             inverse = np.linalg.pinv(information, hermitian=True)
         step = inverse @ slope
-        if (gain := abs(slope @ step)) < 1e-11:
+        if (gain := abs(float(slope @ step))) < 1e-11:
             return estimate + step
         with np.errstate(all="ignore"):
             while not (slope := score(estimate + step)) @ step >= -gain:

@@ -19,13 +19,15 @@ class Leverage:
     """`roots.T @ roots` is the weighted information in the design's `rows`."""
 
     def __init__(self, design: Clustered, roots: np.ndarray, rows: np.ndarray) -> None:
-        self._design, self._rows, strata = design, rows, design.stratum_of_cluster
+        self._design, strata = design, design.stratum_of_cluster
         [self._root], [self._inverse] = _roots((roots.T @ roots)[None])
         roots = roots @ self._inverse
         self._weighted = roots * design.weights[rows, None] ** 0.5
-        self._sum = sparse.csr_array(
-            (np.ones(len(rows)), (design.cluster[rows], np.arange(len(rows)))),
-            (len(strata), len(rows)),
+        self._sum, self._strata = (
+            sparse.csr_array(
+                (np.ones(len(rows)), (x[rows], np.arange(len(rows)))), (x.max() + 1, len(rows))
+            )
+            for x in (design.cluster, design.stratum)
         )
         traces = self._sum @ np.vecdot(roots, roots)
         count = min(_MOST_CLUSTERS, _MOST_CELLS // self._root.size + 1, len(traces))
@@ -83,15 +85,16 @@ class Leverage:
 
     def _grams(self, roots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each chosen cluster's sum of outer products, and the mean that it is centred on."""
-        design, ends = self._design, self._sum.indptr
-        parts = (roots[self._sum.indices[ends[at] : ends[at + 1]]] for at in self._chosen)
-        own = np.array([part.T @ part for part in parts])
-        mean, strata = np.zeros_like(own), design.stratum_of_cluster[self._chosen]
-        of_row = design.stratum[self._rows]
-        for code in np.unique(strata[self._is_centred]):
-            part = roots[of_row == code]
-            mean[strata == code] = part.T @ part / design.stratum_sizes[code]
+        own = np.array([_gram(roots, self._sum, at) for at in self._chosen])
+        mean, strata = np.zeros_like(own), self._design.stratum_of_cluster[self._chosen]
+        for at in np.unique(strata[self._is_centred]):
+            mean[strata == at] = _gram(roots, self._strata, at) / self._design.stratum_sizes[at]
         return own, mean
+
+
+def _gram(rows: np.ndarray, groups: sparse.csr_array, at: int) -> np.ndarray:
+    part = rows[groups.indices[groups.indptr[at] : groups.indptr[at + 1]]]
+    return part.T @ part
 
 
 def _roots(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

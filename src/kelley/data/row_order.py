@@ -52,18 +52,18 @@ def _hashed(series: pd.Series) -> np.ndarray:
         return bits ^ (bits >> 29)
     try:
         codes, found = pd.factorize(series, use_na_sentinel=False)
-    except TypeError, NotImplementedError:  # Lists and the like have no hash.
+        labels = pd.Series(np.asarray(found)).infer_objects()
+        if labels.dtype.kind in "fiub":
+            return _hashed(labels)[codes]
+        text = labels.astype(str).to_numpy(object, na_value="")
+        return pd.util.hash_array(text, categorize=False)[codes]
+    except TypeError, ValueError, NotImplementedError:  # Lists, raw bytes and the like.
         return np.zeros(len(series), np.uint64)
-    labels = pd.Series(np.asarray(found)).infer_objects()
-    if labels.dtype.kind in "fiub":
-        return _hashed(labels)[codes]
-    text = labels.astype(str).to_numpy(object, na_value="")
-    return pd.util.hash_array(text, categorize=False)[codes]
 
 
 def _counts_rows(series: pd.Series) -> bool:
     """Row numbers may have been assigned after a sort."""
-    return series.dtype.kind in "fiu" and all(
-        (np.diff(part.to_numpy(np.float64, na_value=np.nan)) == 1).all()
-        for part in (series.iloc[:3], series)
-    )
+    if series.dtype.kind not in "fiu":
+        return False
+    values = series.to_numpy(np.float64, na_value=np.nan)
+    return np.array_equal(values[1:], values[:-1] + 1)

@@ -290,7 +290,7 @@ def _replicated(
     used = np.flatnonzero(np.diag(products))
     lengths = np.sqrt(products[used, used])
     cosines = products[np.ix_(used, used)] / np.outer(lengths, lengths)
-    rank = np.sum(np.linalg.eigvalsh(cosines) > 1e-5)
+    rank = int(np.sum(np.linalg.eigvalsh(cosines) > 1e-5))
     scaled = raw / raw[counted].mean()
     changes *= scaled[:, None]
     return Replicated(scaled, changes, factor, float(min(rank, len(used) - (method != "jk2"))))
