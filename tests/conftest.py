@@ -1,11 +1,15 @@
 import json
 import os
 from pathlib import Path
+from unittest import mock
 
 import matplotlib
 import pandas as pd
 import pytest
 from hypothesis import HealthCheck, settings
+from numba.core.caching import IndexDataCacheFile
+
+from kelley.kernels import cache_lock
 
 matplotlib.use("Agg")
 settings.register_profile(
@@ -17,6 +21,13 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_cache_writer():
+    """Workers also compile through `pm.sample` and PyTensor, whose writes kelley leaves alone."""
+    with mock.patch.object(IndexDataCacheFile, "save", cache_lock.save_in_turn):
+        yield
 
 
 class ReferenceCase:

@@ -117,7 +117,6 @@ CASES = {
             "rate_ratio",
             "effect",
             "rebound",
-            "untreated_rate",
         ),
         (*_VALUES, "rank"),
         _new_exposure,

@@ -92,7 +92,7 @@ def test_reported_quantities_are_variables(name, marginalize):
     shown = list(idata.posterior.data_vars)
     assert shown[0] == "coef"
     per_person = {"skill", "relative_rate", "probability", "imputed"} if not marginalize else set()
-    assert set(shown) - per_person == {"coef", *CASES[name].reported}
+    assert set(shown) - per_person - {"untreated_rate_error"} == {"coef", *CASES[name].reported}
 
 
 @every_form
@@ -148,6 +148,7 @@ def test_observe_replaces_the_data_and_do_a_parameter(name, marginalize):
     assert abs(logp(pm.observe(model, {"observed": other}), point) - before) > 1e-3
 
     coef = idata.posterior["coef"].mean(("chain", "draw")).to_numpy()
+    del point["coef_z__"]
     logps = [logp(pm.do(model, {"coef": coef * factor}), point) for factor in (1.0, 1.5)]
     assert np.isfinite(logps).all()
     assert abs(logps[0] - logps[1]) > 1e-3

@@ -130,7 +130,7 @@ def test_single_precision_is_refused_by_name():
 def test_a_fit_without_the_cache_is_right_and_writes_none(tmp_path):
     script = (
         "import kelley as kl, pandas as pd\n"
-        "model = kl.gamma_poisson('n ~ 1', pd.DataFrame({'n': [3, 5, 8, 4] * 50}))\n"
+        "model = kl.gamma_poisson('n ~ 1', pd.DataFrame({'n': [3, 5, 6, 4, 7] * 40}))\n"
         "print(float(kl.fit(model, seed=1, progressbar=False).posterior['coef'].mean()))"
     )
     flags = {"PYTENSOR_FLAGS": f"numba__cache=False,base_compiledir={tmp_path}"}

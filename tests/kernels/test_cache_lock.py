@@ -3,9 +3,11 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from numba.core.caching import IndexDataCacheFile
 
 import kelley as kl
+from kelley.kernels import cache_lock
 from kelley.kernels.cache_lock import locked_cache_writes
 
 
@@ -13,6 +15,11 @@ class SlowIndex(IndexDataCacheFile):
     def _save_index(self, overloads):
         time.sleep(0.1)  # long enough for every other writer to read the old index
         super()._save_index(overloads)
+
+
+@pytest.fixture(autouse=True)
+def _numbas_own_writer(monkeypatch):
+    monkeypatch.setattr(IndexDataCacheFile, "save", cache_lock._save)
 
 
 def test_each_signature_keeps_its_own_code(tmp_path):

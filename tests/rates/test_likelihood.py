@@ -72,7 +72,7 @@ def test_a_treated_panel_matches_brute_force(drift):
     reported = model.replace_rvs_by_values([model["effect"], model["rebound"]])
     function = model.compile_fn(reported, inputs=model.value_vars, mode=INTERPRETED)
     nodes, weights = special.roots_hermitenorm(6)
-    means = weights @ [function({"untreated_rate_z__": z}) for z in nodes] / weights.sum()
+    means = weights @ [function({"untreated_rate_error": z}) for z in nodes] / weights.sum()
     assert_allclose(means, np.array([-0.3 * events, events - baseline]) / exposure, rtol=1e-6)
 
     data = {name: model[name] for name in ("design", "size", "period_code", "treated", "cells")}

@@ -52,7 +52,10 @@ def test_outliers_cost_less_precision_and_loo_prefers_it():
     sds = {name: draws.std(("chain", "draw")) for name, draws in coef.items()}
     assert (abs(coef["student"].mean(("chain", "draw")) - [0, 0.5, 0]) < 3 * sds["student"]).all()
     assert (sds["student"] < 0.6 * sds["gaussian"]).all()
-    scored = {name: kl.log_likelihood(fitted(name).thin(draw=5), of="outcome") for name in coef}
+    scored = {
+        name: kl.log_likelihood(fitted(name).isel(draw=slice(None, None, 5)), of="outcome")
+        for name in coef
+    }
     loo = {name: az.loo(idata).elpd for name, idata in scored.items()}
     assert loo["student"] > loo["gaussian"] + 300
 
@@ -90,5 +93,5 @@ def test_a_users_measure_is_integrated_correctly():
 
     expected = frame.apply(exact, axis=1)
     assert_allclose(pointwise(built), expected, atol=1e-6)
-    scored = kl.log_likelihood(kl.fit(built, draws=2), latent=latent).log_likelihood["observed"]
+    scored = kl.log_likelihood(kl.fit(built, draws=5), latent=latent).log_likelihood["observed"]
     assert_allclose(scored[0, 0], expected, atol=1e-6)

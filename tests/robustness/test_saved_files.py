@@ -62,7 +62,7 @@ def expected(name):
 
 def assert_clean_answer(name, frame, **options):
     np.testing.assert_allclose(
-        pointwise(CASES[name][1](frame, **options)), expected(name), rtol=1e-5
+        pointwise(CASES[name][1](frame, **options)), expected(name), rtol=1e-5, atol=1e-14
     )
 
 

@@ -8,11 +8,8 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from kelley.classical import arguments as check
-from kelley.data.survey_variance import SurveyDesign
 
 COLUMNS = ("estimator", "quantity", "estimate", "se", "lower", "upper")
-
-type SurveyLike = SurveyDesign
 
 
 def interval_probability(probability: float | None = None) -> float:

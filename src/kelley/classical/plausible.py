@@ -1,7 +1,7 @@
 """Regressions on an agency's plausible values, pooled by Rubin's rules."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from kelley.classical.arguments import one_of
 from kelley.classical.estimates import wald_rows
 from kelley.classical.glm import LINEAR, LOGISTIC, POISSON, Glm, regress
 from kelley.classical.pooling import rubin
-from kelley.data import formulas, frames
+from kelley.data import formulas, frames, screening
 from kelley.data.row_order import digests
 from kelley.data.survey import Survey, check_survey
 from kelley.data.survey_variance import SurveyDesign
@@ -45,6 +45,7 @@ def pool_plausible_values(
     family: str = "gaussian",
     reference: str | None = None,
     survey: Survey | None = None,
+    trust: Sequence[Any] = (),
     context: Mapping[str, Any] | None = None,
 ) -> pd.DataFrame:
     """Run a regression once for each plausible value, and pool the results.
@@ -63,6 +64,8 @@ def pool_plausible_values(
         A boolean column marking the people whose SD `effect_per_sd` uses. By default, everyone.
     survey
         The design, for weighted estimates and design-based errors.
+    trust
+        Columns whose far-off values are real, and not codes for missing values or slips.
     context
         The user's own functions in the formula, by name.
 
@@ -85,7 +88,8 @@ def pool_plausible_values(
     one_of("family", family, tuple(_FAMILIES))
     check_survey(survey)
     left, right = formulas.split_formula(formula)
-    frame = frames.read_frame(data)
+    formulas.warn_of_unused_context(context, formula)
+    frame = frames.read_frame(data, trust=trust)
     values = _read_values(frame, latent)
     design = None if survey is None else survey.matched(frame.index, digests=digests(frame))
     shares = np.ones(len(frame)) if design is None else design.weights
@@ -201,7 +205,10 @@ class _Analysis:
 def _with(frame: pd.DataFrame, columns: Mapping[str, np.ndarray]) -> pd.DataFrame:
     # `assign` would warn of fragmentation in the very wide frames that agencies publish.
     kept = frame.drop(columns=list(columns), errors="ignore")
-    return pd.concat([kept, pd.DataFrame(columns, index=frame.index)], axis=1)
+    joined = pd.concat([kept, pd.DataFrame(columns, index=frame.index)], axis=1)
+    # The values were screened under their own columns' names.
+    trusted = [name for name in (*frames.trusted(frame), *columns) if name in map(str, joined)]
+    return frames.read_frame(joined, keep_empty=True, trust=trusted)
 
 
 def _read_values(frame: pd.DataFrame, latent: Any) -> dict[str, np.ndarray]:
@@ -214,7 +221,7 @@ def _read_values(frame: pd.DataFrame, latent: Any) -> dict[str, np.ndarray]:
         columns = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else []
         if len(columns) < 2:
             raise ValueError(f"`latent[{name!r}]` must list two or more columns, {example}.")
-        values[name] = np.array([frames.numbers(frame, column) for column in columns])
+        values[name] = np.array([screening.measurements(frame, column) for column in columns])
         seen += columns
     if repeated := [column for column in dict.fromkeys(seen) if seen.count(column) > 1]:
         raise ValueError(f"`latent` lists {frames.listing(repeated)} twice. List each column once.")

@@ -17,7 +17,6 @@ from scipy import linalg
 from kelley.data.survey_variance import SurveyDesign
 from kelley.fitting.pointwise import interpret
 from kelley.fitting.sandwich import Rescaled
-from kelley.graph.coordinates import TransformedRV
 from kelley.graph.precomputed import Values
 
 _STEP = 1e-4
@@ -35,16 +34,14 @@ def add_moment_noise(
 ) -> xr.Dataset:
     """Add to each draw of a reported quantity the error of its moments, to first order."""
     # A moment that the likelihood reads is part of the model's definition, and stays as it is.
-    read = set(ancestors(model.observed_RVs))
-    moving = [x for x in model.free_RVs if x not in read and isinstance(x.owner.op, TransformedRV)]
-    reported = moving + [x for x in model.deterministics if x not in read]
-    held = [x for x in (*model.free_RVs, *model.deterministics) if x not in reported]
+    read = set(ancestors(model.basic_RVs))
+    held = [x for x in (*model.free_RVs, *model.deterministics) if x in read]
+    reported = [x for x in model.deterministics if x not in read]
     if not reported:
         return posterior
     means = {x: posterior[x.name].to_numpy().mean(axis=(0, 1)) for x in held}
     means |= {x: Values().of([model.rvs_to_values[x]])[0] for x in model.observed_RVs}
-    centres = {x: x.owner.op.coordinates.centre(*x.owner.inputs) for x in moving}
-    slope = _slope_function(graph_replace(reported, centres), means, design)
+    slope = _slope_function(reported, means, design)
     count = len(rescaled.loadings)
     moves = slope(rng.standard_normal(count)) != 0
     if not moves.any():

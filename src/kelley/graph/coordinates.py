@@ -77,11 +77,6 @@ class Coordinates(Transform):
     def constrained(self, z: TensorVariable) -> TensorVariable:
         return z if self.link is None else self.link.backward(z)
 
-    def centre(self, *inputs: Any) -> TensorVariable:
-        """The variable at the middle of its prior."""
-        base, rest = self.split(inputs)
-        return self.value_of(support_point(base), *rest)
-
     def backward(self, z: TensorVariable, *inputs: Any) -> TensorVariable:
         return self.value_of(self.constrained(z), *inputs[self.base_inputs :])
 
@@ -90,8 +85,6 @@ class Coordinates(Transform):
         # Going there and back for every starting point would cost time and precision.
         is_centre = getattr(value.tag, "is_centre", False)
         own = support_point(base) if is_centre else self.base_of(value, *rest)
-        if not is_centre:
-            own = pt.specify_shape(own, base.type.shape)
         return own if self.link is None else self.link.forward(own)
 
     def log_jac_det(self, z: TensorVariable, *inputs: Any) -> TensorVariable:
@@ -115,6 +108,7 @@ def _logp(op: TransformedRV, values: Sequence[Any], *inputs: Any, **_: Any) -> T
 
 @_support_point.register(TransformedRV)
 def _centre(op: TransformedRV, rv: TensorVariable, *inputs: Any) -> TensorVariable:
-    centre = op.coordinates.centre(*inputs)
+    base, rest = op.coordinates.split(inputs)
+    centre = op.coordinates.value_of(support_point(base), *rest)
     centre.tag.is_centre = True
     return centre

@@ -5,7 +5,6 @@ for 35 of them, against one second for a few.
 """
 
 import math
-import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,6 +15,8 @@ from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.type import TensorType
+
+from kelley.kernels.compiled import source_digest
 
 _WORD = 8
 Layout = tuple[tuple[str, tuple[int | None, ...]], ...]
@@ -81,4 +82,4 @@ class Split(Op):
 @register_funcify_default_op_cache_key(Split)
 def _split_in_numba(op: Split, node: Apply, **_: Any) -> tuple[Callable, int]:
     function = op.function(as_tuple=len(op.layout) > 1)
-    return numba_njit(function), zlib.crc32(function.__source__.encode())
+    return numba_njit(function), int(source_digest("graph"), 16)

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
-from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
 from kelley.data import frames
@@ -96,8 +95,6 @@ def finish(
     pm.Data(RECORD, encode_record(record))
     model = pm.modelcontext(None)
     # Predictive sampling warns of any array behind a parameter that the fit does not hold.
-    read = set(ancestors(model.observed_RVs))
-    parameters = [variable for variable in model.free_RVs if variable in read]
-    if (constants := join_arrays(parameters, "prior_constants")) is not None:
+    if (constants := join_arrays(model.free_RVs, "prior_constants")) is not None:
         model.register_data_var(constants)
     join_arrays(list(model.named_vars.values()), "model_data")

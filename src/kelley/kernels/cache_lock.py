@@ -17,7 +17,7 @@ from pytensor.link.numba.cache import NUMBA_CACHE_PATH
 _save = IndexDataCacheFile.save
 
 
-def _save_in_turn(self: IndexDataCacheFile, *arguments: Any) -> None:
+def save_in_turn(self: IndexDataCacheFile, *arguments: Any) -> None:
     with lock_ctx(NUMBA_CACHE_PATH):
         _save(self, *arguments)
 
@@ -26,7 +26,7 @@ def _save_in_turn(self: IndexDataCacheFile, *arguments: Any) -> None:
 def locked_cache_writes() -> Iterator[None]:
     """Numba's compiler lock keeps other threads' compiling from seeing the change."""
     with global_compiler_lock:
-        before, IndexDataCacheFile.save = IndexDataCacheFile.save, _save_in_turn
+        before, IndexDataCacheFile.save = IndexDataCacheFile.save, save_in_turn
         try:
             yield
         finally:

@@ -61,7 +61,7 @@ def latent_tables(fit: LatentFit, rng: np.random.Generator) -> Iterator[pd.DataF
 
 def _regress(
     fit: LatentFit, scores: Scores, weights: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, float]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | float]:
     """Estimates and SEs of each term and effect of one SD, NaN for what `scores` cannot give."""
     likelihood, design = fit.likelihood, fit.people.stored["design"]
     if likelihood.family is None:
@@ -87,11 +87,8 @@ def _regress(
 
     glm = LINEAR if likelihood.family is None else likelihood.family.textbook
     result = regress(outcome, matrix, glm, survey=fit.survey)
-    is_known = used.copy()
-    is_known[used] = ~np.isnan(result.coefficients)
-    known, lost = contrasts[:, used], np.where(contrasts[:, ~is_known].any(axis=1), np.nan, 0.0)
-    variances = np.einsum("ij,jk,ik->i", known, np.nan_to_num(result.covariance), known)
-    return known @ np.nan_to_num(result.coefficients) + lost, np.sqrt(variances), result.df
+    estimates, errors, df = result.contrasts(contrasts[:, used])
+    return np.where(contrasts[:, ~used].any(axis=1), np.nan, estimates), errors, df
 
 
 def _effect_contrast(
@@ -144,8 +141,7 @@ def prepost_tables(fit: Fit, rng: np.random.Generator) -> Iterator[pd.DataFrame]
         estimator: str, names: list[str], y: np.ndarray, matrix: np.ndarray, at: list[int]
     ) -> pd.DataFrame:
         result = regress(y, matrix, robust=True, survey=fit.survey)
-        estimates, errors = result.coefficients[at], result.standard_errors[at]
-        return wald_rows(estimator, names, estimates, errors, result.df)
+        return wald_rows(estimator, names, *result.contrasts(np.eye(matrix.shape[1])[at]))
 
     for term, column in zip(effects, design[:, columns].T, strict=True):
         own = np.where(column == 1, change, np.nan)

@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 from scipy import special
 
 from kelley.kernels.adaptive import integrate
+from kelley.kernels.cache_lock import locked_cache_writes
 from kelley.kernels.outcomes import COUNTS
 from kelley.kernels.packing import Packed, pack
 from kelley.kernels.tabulated import Table, integrate_tabulated, tabulate
@@ -120,7 +121,7 @@ class People:
                 inputs = self.likelihood.kernel_inputs(self.values, latent, own, np)
             if inputs is None:
                 own = {name: parameters[name][(..., *draw, 0) if batch else ...] for name in plain}
-                with self._lock:
+                with locked_cache_writes():  # which also keeps threads out of the compiled function
                     result = self._integrate_plainly(integrand, moments[:4], own, wanted)
             else:
                 is_fixed = latent is not None and not names

@@ -289,7 +289,7 @@ class LatentFit(Fit):
         if family is not None:
             left, outcome = self.record["outcome"], np.full(len(frame), np.nan)
             if not is_predicted and set(map(str, frame)).issuperset(self.record["outcome_columns"]):
-                outcome = formulas.outcome(left, frame, context=self.context)
+                outcome = formulas.outcome(left, frame, context=self.context, new_rows=True)
                 family.check(outcome, frame, left)
             blocks.append(outcome)
         return frame, People(likelihood, np.column_stack(blocks), stored)

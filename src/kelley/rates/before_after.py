@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 from scipy import optimize
 
-from kelley.classical.estimates import SurveyLike, wald_rows
+from kelley.classical.estimates import wald_rows
 from kelley.classical.rates import empirical_bayes, gamma_posterior
+from kelley.data.survey_variance import SurveyDesign
 from kelley.rates.panels import Panel
 from kelley.rates.posterior import Tallies
 from kelley.rates.reader import CountFit
@@ -23,7 +24,7 @@ _LONGEST_WINDOW = 24
 class UnitDesign:
     """Weights and standard errors by unit, under a survey or without one."""
 
-    def __init__(self, panel: Panel, survey: SurveyLike | None) -> None:
+    def __init__(self, panel: Panel, survey: SurveyDesign | None) -> None:
         self.survey, self._rows, self._first = survey, len(panel.size), panel.cells[:, 0]
         self.weights = np.ones(panel.units) if survey is None else survey.weights[self._first]
         self.df = np.inf if survey is None else survey.df

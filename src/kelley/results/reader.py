@@ -10,11 +10,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from kelley.classical.estimates import SurveyLike
 from kelley.data import formulas, frames
 from kelley.data.labels import decode_index
 from kelley.data.limits import refuse_many_draws
-from kelley.data.survey_variance import stored_design
+from kelley.data.survey_variance import SurveyDesign, stored_design
 from kelley.graph.observed import OBSERVED
 from kelley.graph.record import RECORD, UNIT_OF_ROW, decode_record
 from kelley.results.batches import as_batch, batches, in_threads
@@ -96,7 +95,7 @@ class Fit:
         return np.ones(len(self.index)) if self.survey is None else self.survey.weights
 
     @cached_property
-    def survey(self) -> SurveyLike | None:
+    def survey(self) -> SurveyDesign | None:
         """The design that the model was fitted under, by row of the frame."""
         return stored_design(self.idata["constant_data"].data_vars)
 

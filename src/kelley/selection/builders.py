@@ -105,6 +105,7 @@ def range_restriction(
     """
     one_of("family", family, tuple(FAMILIES))
     left, right = formulas.split_formula(formula)
+    formulas.warn_of_unused_context(context, formula)
     frame, choices = frames.read_frame(data, trust=trust), Priors(priors)
     distribution = FAMILIES[family]
     read = read_outcome(left, frame, distribution, context)

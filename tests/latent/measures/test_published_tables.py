@@ -40,7 +40,7 @@ def probabilities(table, kind=KINDS, scaling=1.7, **options):
     from kelley.kernels.curves import log_probabilities
 
     items = kl.Items(table.index, kind, table, scaling, **options)
-    return np.exp(log_probabilities(ABILITY, *items.test({}))[0])
+    return np.exp(log_probabilities(ABILITY, *items.curves({}))[0])
 
 
 def named(*names):

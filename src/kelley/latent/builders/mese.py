@@ -87,6 +87,7 @@ def mese(
     """
     distribution, measures = family_named(family), check_latents({} if latent is None else latent)
     left, right = formulas.split_formula(formula)
+    formulas.warn_of_unused_context(context, formula, conditioning)
     frame, choices = frames.read_frame(data, trust=trust), Priors(priors)
     if left in measures:
         raise ValueError(f"The outcome {left!r} is a latent. Use `true_score` for that.")

@@ -94,6 +94,7 @@ def prepost(
     ('Intercept', 'tutored')
     """
     left, right = formulas.split_formula(formula)
+    formulas.warn_of_unused_context(context, formula)
     frame, choices = frames.read_frame(data, trust=trust), Priors(priors)
     outcome = read_outcome(left, frame, GAUSSIAN, context)
     post = outcome.values

@@ -68,6 +68,7 @@ def true_score(
     """
     measures, choices = check_latents(latent), Priors(priors)
     left, right = formulas.split_formula(formula)
+    formulas.warn_of_unused_context(context, formula)
     if list(measures) != [left]:
         raise ValueError(
             f"`latent` must hold just the formula's left side, {left!r}, but has "

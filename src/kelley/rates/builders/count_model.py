@@ -34,6 +34,7 @@ class CountModel:
         context: Mapping[str, Any] | None,
     ) -> None:
         left, right = formulas.split_formula(formula)
+        formulas.warn_of_unused_context(context, formula)
         keep_empty = frames.holds_only(data, [left, columns.get("exposure"), columns.get("trials")])
         self.frame = frames.read_frame(data, keep_empty=keep_empty, trust=trust)
         self.priors = Priors(priors)

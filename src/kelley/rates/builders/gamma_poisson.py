@@ -83,9 +83,9 @@ def gamma_poisson(
     -------
     pm.Model
         With `coef`, `shape`, `dispersion` (1 / shape), `reliability` (of one unit of exposure),
-        `period_effect` and `drift_shape`. A treatment adds `rate_ratio`, and three rates per unit
-        of exposure over the treated rows: `untreated_rate`; `effect`, the treated less the
-        untreated rate; and `rebound`, the untreated less the observed baseline rate.
+        `period_effect` and `drift_shape`. A treatment adds `rate_ratio`, and two rates per unit of
+        exposure over the treated rows: `effect`, the treated less the untreated rate, and
+        `rebound`, the untreated less the observed baseline rate.
 
     Examples
     --------

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,6 @@ from pytensor.tensor import TensorVariable
 
 from kelley.data import frames
 from kelley.data.collinearity import least_squares
-from kelley.graph.coordinates import transformed
 from kelley.graph.kernel_ops import CompiledOp
 from kelley.graph.precomputed import shared
 from kelley.kernels import counts as kernels
@@ -112,37 +110,23 @@ def add_effect_and_rebound(parts: CountModel, observed: TensorVariable) -> None:
     after = (exposure * treated).sum(axis=1)
     untreated = (expected * treated).sum(axis=1) / ratio
 
-    def log_moments(among: TensorVariable) -> tuple[TensorVariable, Any]:
-        """Of a lognormal with the exact mean and variance of these units' average rate."""
-        events = (among * untreated * mean).sum()
-        spread = (
-            0.0
-            if variance is None
-            else pt.log1p(((among * untreated) ** 2 * variance).sum() / events**2)
-        )
-        return pt.log(events / (among * after).sum()) - spread / 2, spread**0.5
+    # The units' multipliers are integrated out, but their average is still uncertain. One variable
+    # carries that, through a lognormal with the average's exact mean and variance.
+    error = None if variance is None else pm.Normal("untreated_rate_error", 0.0, 1.0)
 
-    # The units' multipliers are integrated out, but their average is still uncertain.
-    centre, sd = log_moments(weights)
-    if variance is None:
-        rate, deviate = pm.Deterministic("untreated_rate", pt.exp(centre)), 0.0
-    else:
-        rate = transformed("untreated_rate", pm.Normal.dist(), _lognormal, _deviate, centre, sd)
-        deviate = _deviate(rate, centre, sd)
-    pm.Deterministic("effect", (ratio - 1) * rate)
+    def untreated_rate(among: TensorVariable) -> TensorVariable:
+        events = (among * untreated * mean).sum()
+        if variance is not None:
+            spread = pt.log1p(((among * untreated) ** 2 * variance).sum() / events**2)
+            events *= pt.exp(error * pt.sqrt(spread) - spread / 2)
+        return events / (among * after).sum()
+
+    pm.Deterministic("effect", (ratio - 1) * untreated_rate(weights))
     history = (exposure * before).sum(axis=1)
     baseline = (counts * before).sum(axis=1) / pt.where(history > 0, history, 1.0)
     known = weights * (history > 0)
     observed_rate = (known * after * baseline).sum() / (known * after).sum()
-    pm.Deterministic("rebound", _lognormal(deviate, *log_moments(known)) - observed_rate)
-
-
-def _lognormal(deviate: Any, centre: Any, sd: Any) -> TensorVariable:
-    return pt.exp(centre + sd * deviate)
-
-
-def _deviate(value: Any, centre: Any, sd: Any) -> TensorVariable:
-    return (pt.log(value) - centre) / sd
+    pm.Deterministic("rebound", untreated_rate(known) - observed_rate)
 
 
 def _within(matrix: np.ndarray, groups: np.ndarray) -> np.ndarray:
