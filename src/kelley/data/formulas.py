@@ -37,6 +37,11 @@ class Design:
     recipe: dict[str, Any]  # JSON values for `rebuild_design`.
     formula_terms: tuple[str, ...]  # Each column's term in the formula, such as C(school).
 
+    def blocks(self) -> dict[str, np.ndarray]:
+        """The columns of each term in the formula."""
+        terms = np.array(self.formula_terms)
+        return {term: np.flatnonzero(terms == term) for term in dict.fromkeys(self.formula_terms)}
+
 
 def outcome(
     left: str, frame: pd.DataFrame, *, context: Context = None, new_rows: bool = False
@@ -114,7 +119,7 @@ def error_free_part(
 
 def warn_of_unused_context(context: Context, *formulas: str | None) -> None:
     """Name the entries of ``context`` that none of a model's formulas mentions."""
-    text = " ".join(filter(None, formulas))
+    text = " ".join(x for x in formulas if isinstance(x, str))
     if unused := [
         x for x in context or () if not re.search(rf"(?<![\w.]){re.escape(x)}(?!\w)", text)
     ]:

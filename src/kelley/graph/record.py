@@ -37,7 +37,7 @@ def decode_record(array: np.ndarray) -> dict[str, Any]:
 def _from_format_1(record: dict[str, Any]) -> dict[str, Any]:
     if "recipe" in record:
         record["recipes"] = {"design": record.pop("recipe")}
-    return {"trust": [], "shadowed": []} | record
+    return {"trust": [], "shadowed": [], "flexible": None, "family_state": {}} | record
 
 
 def model_record(model: Any) -> dict[str, Any] | None:

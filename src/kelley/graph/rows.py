@@ -18,6 +18,10 @@ class Rows(NamedTuple):
     weights: TensorVariable
     data: Mapping[str, TensorVariable]
 
+    def take(self, index: TensorVariable) -> Rows:
+        data = {name: array[index] for name, array in self.data.items()}
+        return Rows(self.value[index], self.weights[index], data)
+
 
 def masked(values: Any, xp: Any) -> tuple[Any, Any]:
     """The values with zeros for the blanks, and ones where they were seen."""

@@ -1,4 +1,4 @@
-"""The fused kernel: a normal latent times item curves times an outcome, integrated per person.
+"""The fused kernel: a normal times a tilt, item curves and an outcome, integrated per person.
 
 The grid follows the parameters at every call, so it cannot go stale. A scan of every eighth node
 finds the blocks of eight that hold a person's mass, and only those are evaluated. Eight people
@@ -17,6 +17,7 @@ from kelley.kernels.item_lookup import TILE, Grid, Windows
 from kelley.kernels.outcomes import (
     COUNTS,
     NO_OUTCOME,
+    effective_rate,
     outcome_bounds,
     outcome_range,
     outcome_terms,
@@ -25,6 +26,7 @@ from kelley.kernels.outcomes import (
 from kelley.kernels.packing import Packed
 from kelley.kernels.simd import WIDTH, Floats, load, read, store, where_above
 from kelley.kernels.spacing import curvature_bounds, spacing
+from kelley.kernels.tilt import read_tilt, tilt_bounds, tilt_terms
 
 # Mass this far below the peak, in logs, is left out.
 _NEGLIGIBLE = 20.0
@@ -37,10 +39,11 @@ _BATCH = 3072
 # The rows of a batch's plan. `_LEVEL` is NaN for a person who cannot be integrated.
 _CENTRE, _REACH, _RATE, _LEVEL, _FIRST, _SPAN, _PEAK = range(7)
 # The rows of the results.
-_LOGP, _ON_MEAN, _ON_VARIANCE, _ON_OFFSET, _ON_SLOPE, _ON_SHAPE, _QUANTILE = range(7)
+_LOGP, _ON_MEAN, _ON_VARIANCE, _ON_OFFSET, _ON_SLOPE, _ON_SHAPE = range(6)
+_ON_TILT, _QUANTILE = 6, 10  # The tilt has four rows.
 
 
-@compiled(*(VECTOR,) * 6, *TEST_TYPES, *(INDICES,) * 4, VECTOR, INDICES, VECTOR)
+@compiled(*(VECTOR,) * 10, *TEST_TYPES, *(INDICES,) * 4, VECTOR, INDICES, VECTOR)
 def integrate(
     weights: np.ndarray,
     means: np.ndarray,
@@ -48,6 +51,10 @@ def integrate(
     offsets: np.ndarray,
     outcome_slopes: np.ndarray,
     shapes: np.ndarray,
+    tilt_offsets: np.ndarray,
+    tilt_slopes: np.ndarray,
+    skews: np.ndarray,
+    tails: np.ndarray,
     slopes: np.ndarray,
     steps: np.ndarray,
     guessing: np.ndarray,
@@ -61,7 +68,7 @@ def integrate(
     options: np.ndarray,
     probabilities: np.ndarray,
 ) -> tuple[np.ndarray, ...]:
-    """The weighted total, each person's log integral, eight gradients, and quantiles.
+    """The weighted total, each person's log integral, twelve gradients, and quantiles.
 
     `options` holds the outcome's family and whether item gradients are wanted. A blank outcome
     is NaN. `probabilities` is empty, or asks for one posterior quantile for each person.
@@ -69,13 +76,14 @@ def integrate(
     people, family = len(means), options[0]
     test = (slopes, steps, guessing, first_step, is_partial)
     gradients = (np.zeros(len(slopes)), np.zeros(len(steps)), np.zeros(len(slopes)))
-    results = np.empty((7, people + WIDTH))
+    results = np.empty((_QUANTILE + 1, people + WIDTH))
     curvatures, steepest = curvature_bounds(test, left, right, first_entry, entries)
     size = WIDTH * (people // (WIDTH * (people // _BATCH + 1)) + 1)
     for start in range(0, people, size):
         own = slice(start, start + size)
         outcome = (outcomes[own], offsets[own], outcome_slopes[own], shapes[own])
-        batch = (means[own], variances[own], outcome)
+        tilt = (tilt_offsets[own], tilt_slopes[own], skews[own], tails[own])
+        batch = (means[own], variances[own], outcome, tilt)
         plan, origin, base = _plan(batch, family, curvatures[own], steepest, len(probabilities) > 0)
         packed = Packed(left, right, first_entry[start : start + size + 1], entries)
         grid = Grid(origin, base, test, packed)
@@ -103,6 +111,10 @@ def integrate(
         results[_ON_OFFSET, :people],
         results[_ON_SLOPE, :people],
         results[_ON_SHAPE, :people],
+        results[_ON_TILT, : len(tilt_offsets)],
+        results[_ON_TILT + 1, : len(tilt_offsets)],
+        results[_ON_TILT + 2, : len(tilt_offsets)],
+        results[_ON_TILT + 3, : len(tilt_offsets)],
         on_slopes,
         on_steps,
         on_guessing,
@@ -131,7 +143,7 @@ def _plan(
     batch: tuple, family: int, curvatures: np.ndarray, steepest: float, wants_quantiles: bool
 ) -> tuple[np.ndarray, float, float]:
     """Each person's spacing and likely range; and the grid's origin and base."""
-    means, variances, outcomes = batch
+    means, variances, outcomes, tilts = batch
     plan = np.empty((7, len(means) + -len(means) % WIDTH))
     lowest = finest = simd.full(math.inf)
     for start in range(0, len(means), WIDTH):
@@ -139,9 +151,9 @@ def _plan(
         outcome = read_outcome(family, outcomes, start)
         centre, reach, rate = outcome_range(family, mean, variance, outcome)
         curvature, slope = outcome_bounds(family, outcome, rate)
-        wanted = spacing(
-            1.0 / variance, read(curvatures, start) + curvature, simd.maximum(steepest, slope)
-        )
+        added, branch = tilt_bounds(read_tilt(tilts, start))
+        curvature += read(curvatures, start)
+        wanted = spacing(1.0 / variance + added, curvature, simd.maximum(steepest, slope), branch)
         wanted = where_above(simd.minimum(variance, wanted), 0.0, wanted, math.nan)
         finest = simd.minimum(wanted, finest)
         # A grid that starts just below everyone needs the fewest scans.
@@ -184,7 +196,7 @@ def _scan(
     batch: tuple, family: int, grid: Grid, plan: np.ndarray, blocks: np.ndarray, windows: Windows
 ) -> None:
     """Find the peak and the blocks with mass, for the groups that are not done."""
-    means, variances, outcomes = batch
+    means, variances, outcomes, tilts = batch
     scans, is_open = np.zeros(len(blocks), np.int64), True
     for group in range(len(blocks)):
         if blocks[group]:
@@ -208,13 +220,15 @@ def _scan(
                 continue
             level, first = _get(plan, _LEVEL, start), _get(plan, _FIRST, start)
             mean, bend = read(means, start), -0.5 / read(variances, start)
-            outcome = read_outcome(family, outcomes, start)
+            outcome, tilt = read_outcome(family, outcomes, start), read_tilt(tilts, start)
             step, nodes, peak = WIDTH * _step(grid, level), WIDTH * count, simd.full(-math.inf)
             for node in range(nodes):
                 theta = grid.origin + (WIDTH * first + node) * step
                 height = load(tiles, place + WIDTH * node) + (theta - mean) * (theta - mean) * bend
                 if family != NO_OUTCOME:
                     height += outcome_terms(family, outcome, theta)[0]
+                if len(tilts[0]):
+                    height += tilt_terms(tilt, theta)[0]
                 store(tiles, place + WIDTH * node, height)
                 peak = simd.maximum(height, peak)
             lowest, highest, floor = simd.full(math.inf), simd.full(-math.inf), peak - _NEGLIGIBLE
@@ -258,7 +272,7 @@ def _sum(
 
     False if some group must go round again, with finer nodes.
     """
-    means, variances, outcomes = batch
+    means, variances, outcomes, tilts = batch
     weights, probabilities, results, first_person = wanted
     end, is_done, zero, is_count = 0, True, simd.full(0.0), family in COUNTS
     for group in range(len(blocks)):
@@ -268,13 +282,16 @@ def _sum(
         place, end = end, end + WIDTH * nodes
         level, first = _get(plan, _LEVEL, start), _get(plan, _FIRST, start)
         mean, precision = read(means, start), 1 / read(variances, start)
-        outcome = read_outcome(family, outcomes, start)
+        outcome, tilt = read_outcome(family, outcomes, start), read_tilt(tilts, start)
         step, peak = _step(grid, level), _get(plan, _PEAK, start)
         zeroth, begin, stop = grid.origin + WIDTH * first * step - mean, nodes, 0
         for node in range(nodes):
             distance = zeroth + node * step
             height = load(tiles, place + WIDTH * node) - peak
-            bound = height = height + distance * distance * (-0.5 * precision)
+            height += distance * distance * (-0.5 * precision)
+            if len(tilts[0]):
+                height += tilt_terms(tilt, mean + distance)[0]
+            bound = height
             if family != NO_OUTCOME and not is_count:
                 bound += outcome_terms(family, outcome, mean + distance)[0]
             store(tiles, place + WIDTH * node, height)
@@ -284,6 +301,7 @@ def _sum(
             if not begin <= node < stop:
                 store(tiles, place + WIDTH * node, zero)
         mass = first_moment = second_moment = residuals = moved_residuals = on_shapes = zero
+        on_x = moved_on_x = on_skew = on_tails = zero
         for node in range(begin, stop):
             distance = zeroth + node * step
             theta, height = mean + distance, load(tiles, place + WIDTH * node)
@@ -295,6 +313,10 @@ def _sum(
                 residuals += weight * residual
                 moved_residuals += weight * residual * theta
                 on_shapes += weight * on_shape
+            if len(tilts[0]):
+                _, along, skew, tails = tilt_terms(tilt, theta)
+                on_x, moved_on_x = on_x + weight * along, moved_on_x + weight * along * theta
+                on_skew, on_tails = on_skew + weight * skew, on_tails + weight * tails
             store(tiles, place + WIDTH * node, weight)
             mass += weight
             first_moment += weight * distance
@@ -302,7 +324,7 @@ def _sum(
 
         if is_count:
             rate = _get(plan, _RATE, start)
-            finer = where_above(outcome[0] - residuals / mass, rate, 1.0, 0.0)
+            finer = where_above(effective_rate(family, outcome, residuals / mass), rate, 1.0, 0.0)
             if simd.largest(finer) > 0:
                 _set(plan, _LEVEL, start, where_above(level, finer - 1, level - finer, math.nan))
                 _set(plan, _RATE, start, rate * (1 + 3 * finer))
@@ -319,6 +341,9 @@ def _sum(
         _set(results, _ON_OFFSET, at, share * residuals)
         _set(results, _ON_SLOPE, at, share * moved_residuals)
         _set(results, _ON_SHAPE, at, share * on_shapes)
+        if len(tilts[0]):
+            for row, value in enumerate((on_x, moved_on_x, on_skew, on_tails), _ON_TILT):
+                _set(results, row, at, share * value)
         if len(probabilities):
             passed = begin + _quantile(
                 tiles, place + WIDTH * begin, stop - begin, read(probabilities, start)

@@ -10,8 +10,8 @@ import math
 import numpy as np
 
 from kelley.kernels import simd
-from kelley.kernels.compiled import INDICES, MATRIX, VECTOR, compiled, helper, inlined
-from kelley.kernels.simd import WIDTH, Floats, load, store
+from kelley.kernels.compiled import INDICES, MATRIX, VECTOR, compiled, helper
+from kelley.kernels.simd import WIDTH, load, store
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 _NEGLIGIBLE = 17.5
@@ -32,14 +32,6 @@ def _stirling_error(x: float) -> tuple[float, float]:
         return (1 / 12 - r * (1 / 360 - r * (1 / 1260 - r * (1 / 1680 - r / 1188)))) / x, slope
     error = math.lgamma(x) - (x - 0.5) * math.log(x) + x - _HALF_LOG_TWO_PI
     return error, slope + math.log(shifted / x) - 0.5 / shifted + 0.5 / x - passed
-
-
-@inlined
-def _log1p(x: Floats) -> tuple[Floats, Floats]:
-    """`log(1 + x)` and `x / (1 + x)`."""
-    rounded = 1.0 + x
-    inverse = 1.0 / rounded
-    return simd.log(rounded) + (x - (rounded - 1.0)) * inverse, x * inverse
 
 
 @helper
@@ -96,7 +88,7 @@ def stable_total(
         for slot in range(slots):
             logs[unit] += exposure[unit, slot] * rates[pattern[unit * slots + slot]]
     for at in range(0, units, WIDTH):
-        log, share = _log1p(load(logs, at) * (1 / shape))
+        log, share = simd.log1p(load(logs, at) * (1 / shape))
         store(logs, at, log)
         store(shares, at, share)
     total, on_shape, on_predictor = 0.0, 0.0, np.zeros(len(predictor))
@@ -183,7 +175,7 @@ def drifting(
             bend = simd.where_above(square, 1e-4, u - 1.0 - log_u, square * series)
             height, by_drift = events * log_u - shape * bend, simd.full(0.0)
             for cell in range(cells):
-                log, share = _log1p(scaled[cell] * u)
+                log, share = simd.log1p(scaled[cell] * u)
                 height -= powers[cell] * log
                 by_drift += powers[cell] * share - drift * log
                 store(shares, cell * WIDTH, share)

@@ -309,3 +309,11 @@ def logistic(value: Floats) -> Floats:
 @inlined
 def log_logistic(value: Floats) -> Floats:
     return minimum(value, 0.0) - log(1.0 + exp(minimum(value, 0.0 - value)))
+
+
+@inlined
+def log1p(x: Floats) -> tuple[Floats, Floats]:
+    """`log(1 + x)` and `x / (1 + x)`."""
+    rounded = 1.0 + x
+    inverse = 1.0 / rounded
+    return log(rounded) + (x - (rounded - 1.0)) * inverse, x * inverse

@@ -18,16 +18,33 @@ from kelley.kernels.simd import Floats
 _LOG_ERROR = math.log(2 / 5e-7)
 
 
+# A square root's branch point adds an error of under 0.02 times the rule's factor at its distance.
+_LOG_BRANCH_ERROR = math.log(0.02 / 2e-7)
+
+
 @inlined
-def spacing(precision: Floats, curvature: Floats, steepest: Floats) -> Floats:
-    """For a normal times logistic curves, given their summed curvature and largest slope."""
+def spacing(precision: Floats, curvature: Floats, steepest: Floats, branch: Floats) -> Floats:
+    """For a normal times logistic curves, given their summed curvature and largest slope.
+
+    `branch` is the distance of a tilt's branch point, or infinity.
+    """
     best = simd.sqrt(2 * _LOG_ERROR / (precision + curvature))
     distance = simd.minimum(0.8 * math.pi / steepest, best)
+    smooth = (
+        2 * math.pi * distance / (_LOG_ERROR + _growth(precision, curvature, steepest, distance))
+    )
+    near = (
+        2 * math.pi * branch / (_LOG_BRANCH_ERROR + _growth(precision, curvature, steepest, branch))
+    )
+    return simd.where_above(distance, branch, simd.minimum(near, smooth), smooth)
+
+
+@inlined
+def _growth(precision: Floats, curvature: Floats, steepest: Floats, distance: Floats) -> Floats:
     squared = distance * distance
     # -2 log(cos x) <= x^2 (1 + 0.31 x^2) up to x = 0.4 pi.
     bend = 1 + 0.31 * steepest * steepest * squared / 4
-    growth = (precision + curvature * bend) * squared / 2
-    return 2 * math.pi * distance / (_LOG_ERROR + growth)
+    return (precision + curvature * bend) * squared / 2
 
 
 @helper

@@ -17,12 +17,14 @@ from kelley.kernels.outcomes import NO_OUTCOME, outcome_bounds, outcome_terms, r
 from kelley.kernels.packing import Packed, chosen_cells
 from kelley.kernels.simd import WIDTH, load, read, store
 from kelley.kernels.spacing import curvature_bounds, spacing
+from kelley.kernels.tilt import read_tilt, tilt_bounds, tilt_terms
 
 _NEGLIGIBLE = 27.0
 _REACH = math.sqrt(2 * _NEGLIGIBLE)
 _MOST_LOST = 1e-7
 _FLOOR = 1e-35
 _MOST_NODES = 2048
+_TILTED_STEP = 0.22
 _PREFETCH_DISTANCE = 1024
 _CHUNK = 4096
 _adaptive = integrate.linked
@@ -40,11 +42,13 @@ class Table(NamedTuple):
     """Rows: the log of that largest, and the most that is reached below and above the window."""
 
 
-def tabulate(responses: np.ndarray, test: Test, packed: Packed) -> Table:
+def tabulate(responses: np.ndarray, test: Test, packed: Packed, is_tilted: bool) -> Table:
     """Tabulate a person-by-item array. Neighbours with similar scores keep the windows short."""
     slopes, steps, _, first_step, _ = test
     [grid] = _plan_grid(*test, *packed)
     unit = 1 / np.exp(np.log(slopes).mean())
+    if is_tilted:
+        grid[1] = min(grid[1], _TILTED_STEP * unit)
     low, high = np.quantile(steps, [0.05, 0.95]) + 9 * unit * np.array([-1, 1])
     count = int(min(np.ceil((high - low) / grid[1]), _MOST_NODES))
     grid[0] = (low + high - count * grid[1]) / 2
@@ -94,13 +98,13 @@ def _plan_grid(
     for curvature in curvatures:
         grid[2] = max(grid[2], curvature)
     # Allow for a prior, and an outcome, as precise as a dozen of the steepest items.
-    grid[1] = simd.smallest(spacing(3 * steepest**2, grid[2], steepest))
+    grid[1] = simd.smallest(spacing(3 * steepest**2, grid[2], steepest, math.inf))
     grid[3] = steepest
     return (grid,)
 
 
 @compiled(
-    *(VECTOR,) * 6,
+    *(VECTOR,) * 10,
     *TEST_TYPES,
     *(INDICES,) * 4,
     VECTOR,
@@ -115,6 +119,10 @@ def integrate_tabulated(
     offsets: np.ndarray,
     outcome_slopes: np.ndarray,
     shapes: np.ndarray,
+    tilt_offsets: np.ndarray,
+    tilt_slopes: np.ndarray,
+    skews: np.ndarray,
+    tails: np.ndarray,
     slopes: np.ndarray,
     steps: np.ndarray,
     guessing: np.ndarray,
@@ -134,19 +142,22 @@ def integrate_tabulated(
     """As `integrate`, without item gradients or quantiles, for any outcome but a count."""
     people, padded = len(means), edges.shape[1]
     origin, step, family = grid[0], grid[1], options[0]
-    inputs = (weights, means, variances, offsets, outcome_slopes, shapes, outcomes)
-    results = np.empty((6, padded))
-    zero = simd.full(0.0)
-    least_variance, most_curvature, most_slope, totals = simd.full(math.inf), zero, zero, zero
+    tilts, tilted = (tilt_offsets, tilt_slopes, skews, tails), len(skews)
+    inputs = (weights, means, variances, offsets, outcome_slopes, shapes) + tilts + (outcomes,)  # noqa: RUF005
+    results = np.empty((10, padded))
+    zero = totals = simd.full(0.0)
     for start in range(0, people, WIDTH):
         block = 3 * (start // WIDTH)
         mean, variance = read(means, start), read(variances, start)
         outcome = read_outcome(family, (outcomes, offsets, outcome_slopes, shapes), start)
         curvature, slope = outcome_bounds(family, outcome, zero)
-        least_variance = simd.minimum(variance, least_variance)
-        most_curvature = simd.maximum(curvature, most_curvature)
-        most_slope = simd.maximum(slope, most_slope)
-        precision, reach = 1.0 / variance, _REACH * math.sqrt(simd.largest(variance))
+        tilt, precision = read_tilt(tilts, start), 1.0 / variance
+        added, branch = tilt_bounds(tilt)
+        wanted = spacing(
+            precision + added, grid[2] + curvature, simd.maximum(grid[3], slope), branch
+        )
+        # A tilt's tails can reach any distance, so only the table's window limits it.
+        reach = math.inf if tilted else _REACH * math.sqrt(simd.largest(variance))
         stored_first, stored_end = windows[block], windows[block + 1]
         lowest = (simd.smallest(mean) - reach - origin) / step
         highest = (simd.largest(mean) + reach - origin) / step + 2
@@ -155,34 +166,52 @@ def integrate_tabulated(
 
         distance = origin + first * step - mean
         exponent = distance * distance * precision * -0.5
-        normal = simd.exp(exponent)
-        lost = simd.where_above(distance, 0.0, 1.0, normal)
+        normal = edge = simd.exp(exponent)
+        if tilted:
+            edge = simd.exp(exponent + tilt_terms(tilt, mean + distance)[0])
+        lost = simd.where_above(distance, 0.0, simd.maximum(edge, 1.0), edge)
         if first == stored_first:
             lost *= load(edges, padded + start)
         ratio = simd.exp((distance + step / 2) * precision * -step)
         decay = simd.exp(precision * -(step**2))
         mass = first_moment = second_moment = residuals = moved_residuals = on_shapes = zero
+        on_x = moved_on_x = on_skew = on_tails = zero
         place = windows[block + 2] - WIDTH * stored_first
         for node in range(first, end):
             simd.prefetch(values, place + WIDTH * node + _PREFETCH_DISTANCE)
-            weight = normal * simd.load_singles(values, place + WIDTH * node)
-            if family != NO_OUTCOME:
-                theta = origin + node * step
-                extra, factor, residual, on_shape = outcome_terms(family, outcome, theta)
-                weight *= simd.exp(extra) * factor
-                residuals += weight * residual
-                moved_residuals += weight * residual * theta
-                on_shapes += weight * on_shape
+            weight, theta = simd.load_singles(values, place + WIDTH * node), origin + node * step
+            if tilted or family != NO_OUTCOME:
+                log, along, skew, tail = (
+                    tilt_terms(tilt, theta) if tilted else (zero, zero, zero, zero)
+                )
+                height, residual, on_shape = log - 0.5 * precision * distance * distance, zero, zero
+                if family != NO_OUTCOME:
+                    extra, factor, residual, on_shape = outcome_terms(family, outcome, theta)
+                    height, weight = height + extra, weight * factor
+                weight *= simd.exp(height)
+                if family != NO_OUTCOME:
+                    residuals += weight * residual
+                    moved_residuals += weight * residual * theta
+                    on_shapes += weight * on_shape
+                if tilted:
+                    on_x, moved_on_x = on_x + weight * along, moved_on_x + weight * along * theta
+                    on_skew, on_tails = on_skew + weight * skew, on_tails + weight * tail
+            else:
+                weight, normal, ratio = weight * normal, normal * ratio, ratio * decay
             mass += weight
             first_moment += weight * distance
             second_moment += weight * distance * distance
-            distance, normal, ratio = distance + step, normal * ratio, ratio * decay
+            distance += step
         distance -= step
-        tail = simd.exp(distance * distance * precision * -0.5)
-        tail = simd.where_above(distance, 0.0, tail, 1.0)
-        lost += tail * load(edges, 2 * padded + start) if end == stored_end else tail
-        # A density that starts below the range of a float would stay wrong all the way along.
-        lost = simd.where_above(exponent, -400.0, lost, math.inf)
+        edge = simd.exp(
+            tilt_terms(tilt, mean + distance)[0] - 0.5 * precision * distance * distance
+        )
+        edge = simd.where_above(distance, 0.0, edge, simd.maximum(edge, 1.0))
+        lost += edge * load(edges, 2 * padded + start) if end == stored_end else edge
+        if not tilted:
+            # A density that starts below the range of a float would stay wrong all the way along.
+            lost = simd.where_above(exponent, -400.0, lost, math.inf)
+        lost = simd.where_above(wanted, step, lost, math.inf)
 
         squared = mass * mass * precision * (step**2 / (2 * math.pi))
         logp = load(edges, start) + 0.5 * simd.log(squared)
@@ -197,13 +226,15 @@ def integrate_tabulated(
         store(results, 3 * padded + start, share * residuals)
         store(results, 4 * padded + start, share * moved_residuals)
         store(results, 5 * padded + start, share * on_shapes)
+        if tilted:
+            for row, value in enumerate((on_x, moved_on_x, on_skew, on_tails), 6):
+                store(results, row * padded + start, share * value)
 
-    total, steepest = simd.total(totals), simd.maximum(grid[3], most_slope)
-    is_fine = step <= simd.smallest(spacing(1 / least_variance, grid[2] + most_curvature, steepest))
-    if math.isnan(total) or not is_fine:
+    total = simd.total(totals)
+    if math.isnan(total):
         test = (slopes, steps, guessing, first_step, is_partial)
         packed = (left, right, first_entry, entries)
-        total = _redo(results, is_fine, inputs, test, packed, options)
+        total = _redo(results, inputs, test, packed, options)
     return (
         np.array(total),
         results[0, :people],
@@ -212,13 +243,16 @@ def integrate_tabulated(
         results[3, :people],
         results[4, :people],
         results[5, :people],
+        results[6, :tilted],
+        results[7, :tilted],
+        results[8, :tilted],
+        results[9, :tilted],
     )
 
 
 @helper
 def _redo(
     results: np.ndarray,
-    is_fine: bool,
     inputs: tuple,
     test: Test,
     packed: tuple,
@@ -229,21 +263,25 @@ def _redo(
     people = len(first_entry) - 1
     chosen, count = np.empty(people, np.int64), 0
     for person in range(people):
-        if not is_fine or math.isnan(results[0, person]):
+        if math.isnan(results[0, person]):
             chosen[count], count = person, count + 1
-    own, own_first = np.empty((7, count)), np.zeros(count + 1, np.int64)
+    own, own_first = np.empty((11, count)), np.zeros(count + 1, np.int64)
     own_entries, used = np.empty(len(entries), np.int64), 0
     for at in range(count):
-        for which in range(7):
-            own[which, at] = inputs[which][chosen[at]]
+        for which in range(11):
+            if len(inputs[which]):
+                own[which, at] = inputs[which][chosen[at]]
         for entry in range(first_entry[chosen[at]], first_entry[chosen[at] + 1]):
             own_entries[used], used = entries[entry], used + 1
         own_first[at + 1] = used
-    head, tail = (own[0], own[1], own[2], own[3], own[4], own[5]), (own[6], options, np.empty(0))
-    redone = _adaptive(head + test + (left, right, own_first, own_entries) + tail)
-    for which in range(6):
-        for at in range(count):
-            results[which, chosen[at]] = redone[1:7][which][at]
+    tilted = min(count, len(inputs[6]))
+    head = (own[0], own[1], own[2], own[3], own[4], own[5])
+    tilt = (own[6, :tilted], own[7, :tilted], own[8, :tilted], own[9, :tilted])
+    tail = (left, right, own_first, own_entries, own[10], options, np.empty(0))
+    redone = _adaptive(head + tilt + test + tail)[1:11]
+    for which in range(10):
+        for at in range(len(redone[which])):
+            results[which, chosen[at]] = redone[which][at]
     total = 0.0
     for person in range(people):
         total += inputs[0][person] * results[0, person]

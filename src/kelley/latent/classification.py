@@ -59,7 +59,7 @@ def classification(
     )
     estimate, chance = np.zeros((2, len(people)))
     # Each person passes through every stratum once, which makes their chance nearly exact.
-    starts = rng.random((len(fit.likelihood.latents) + 1, len(people)))
+    starts = rng.random((people.uniform_count, len(people)))
     strata = rng.permutation(len(draws))[:, None] / len(draws)
     for result in fit.conditionals(people, draws, lambda run: (starts[:, None] + strata[run]) % 1):
         estimate += result.means[chosen.name].sum(axis=0) / len(draws)

@@ -1,21 +1,20 @@
 """Textbook regressions with a score in place of each latent."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from kelley.classical.estimates import wald_rows
-from kelley.classical.glm import LINEAR, regress
+from kelley.classical.glm import regress
 from kelley.classical.pooling import rubin
-from kelley.latent.likelihood import (
-    Latent,
-    LatentLikelihood,
-    change_over_sd,
-    factors_value,
-)
+from kelley.latent.likelihood import LatentLikelihood
 from kelley.latent.posterior import People
 from kelley.latent.reader import LatentFit
+from kelley.latent.terms import Latent, change_over_sd, factors_value
+from kelley.regression.families.gaussian import FAMILY as GAUSSIAN
+from kelley.regression.spread import PATTERNS, patterns_of
 from kelley.results.reader import Fit
 from kelley.results.summaries import model_rows
 
@@ -85,8 +84,11 @@ def _regress(
     if not used.any() or (~np.isnan(outcome)).sum() <= used.sum():
         return np.full(len(contrasts), np.nan), np.full(len(contrasts), np.nan), 1.0
 
-    glm = LINEAR if likelihood.family is None else likelihood.family.textbook
-    result = regress(outcome, matrix, glm, survey=fit.survey)
+    # A fit saved in format 1 gives the table that it gave then.
+    is_robust = fit.record["format"] > 1
+    result = (likelihood.family or GAUSSIAN).regress(
+        outcome, matrix, robust=is_robust, survey=fit.survey
+    )
     estimates, errors, df = result.contrasts(contrasts[:, used])
     return np.where(contrasts[:, ~used].any(axis=1), np.nan, estimates), errors, df
 
@@ -118,17 +120,20 @@ def _raw_score(latent: Latent, people: People) -> np.ndarray:
 def _eap(fit: LatentFit, latent: Latent, weights: np.ndarray, is_pooled: bool) -> np.ndarray:
     """Posterior means from one latent's measure alone, at the parameters' posterior means."""
     people, parameters = fit.people, fit.mean_parameters
-    prior = fit.likelihood.prior(people.data, parameters)
-    means, variance = prior.means[latent.name], prior.variance(latent.name)
+    prior = fit.likelihood.prior(people.data, parameters, np)
+    means, variances = np.broadcast_arrays(prior.means[latent.name], prior.variance(latent.name))
     if is_pooled:
         centre = np.average(means, weights=weights)
-        variance += np.average((means - centre) ** 2, weights=weights)
-        means = np.full(len(means), centre)
-    alone = LatentLikelihood(
-        [Latent(latent.name, latent.measure, 0, latent.variables)], (), None, (), ()
-    )
-    stored = dict(people.stored) | {"design": means[:, None]}
-    own = parameters | {"coef": np.ones(1), "latent_sd": np.sqrt([variance])}
+        variance = np.average(variances + (means - centre) ** 2, weights=weights)
+        means, variances = np.full(len(means), centre), np.full(len(means), variance)
+    alone = LatentLikelihood([replace(latent, first_column=0)], (), None, (), ())
+    stored = dict(people.stored) | {
+        "design": means[:, None],
+        "spread": np.log(variances)[:, None] / 2,
+    }
+    own = {name: parameters[name] for name in latent.variables.values()}
+    own |= {"coef": np.ones(1), "latent_sd": np.ones(1), "latent_spread": np.ones((1, 1))}
+    own |= dict(zip(PATTERNS, patterns_of(np.zeros((1, 1)), np.ones(1)), strict=True))
     return People(alone, people.values[:, latent.columns], stored).given(own).means[latent.name]
 
 

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 from kelley.classical import arguments as check
 from kelley.kernels import curves
 from kelley.kernels.outfit import squared_residuals
-from kelley.latent.likelihood import Latent
 from kelley.latent.measures.items import Items
 from kelley.latent.reader import LatentFit
+from kelley.latent.terms import Latent
 from kelley.results.batches import in_threads
 from kelley.results.reader import read_fit
 from kelley.results.summaries import interval

@@ -4,9 +4,9 @@ It is written once, for NumPy or PyTensor (`xp`). Sampled latents are conditione
 Gaussian outcome update the other latents in closed form, and what is left is at most one integral.
 """
 
-import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -14,56 +14,18 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from kelley.data.formulas import evaluate_latent
-from kelley.graph import quadrature
-from kelley.graph.kernel_ops import log_likelihood
 from kelley.graph.observed import Arrays, Likelihood, Tensors
-from kelley.graph.precomputed import Values, is_data, shared
+from kelley.graph.precomputed import Values, shared
 from kelley.graph.rows import Rows, distinct, masked, summarised
-from kelley.kernels.adaptive import integrate
-from kelley.kernels.curves import Test
-from kelley.kernels.outcomes import COUNTS, NO_OUTCOME
-from kelley.kernels.packing import pack
-from kelley.kernels.tabulated import integrate_tabulated, tabulate
-from kelley.latent.measures.measure import Measure
-from kelley.latent.normal import Normal, linear
+from kelley.graph.special import as_data
+from kelley.latent import flexible
+from kelley.latent.integral import Integrand
+from kelley.latent.measures.bounds import LOG_NODE_WEIGHTS, NODES, Bounds
+from kelley.latent.normal import Normal
+from kelley.latent.terms import Latent, factors_value
 from kelley.regression.family import Family, KernelForm
-
-_NO_ITEMS = (np.empty(0), np.empty(0), np.empty(0), np.zeros(1, np.int64), np.empty(0, np.int64))
-_PRIOR_REACH, _OUTCOME_NODES = 14, 193
-
-
-@dataclass(frozen=True)
-class Latent:
-    name: str
-    measure: Measure
-    first_column: int
-    variables: Mapping[str, str] = field(default_factory=dict)
-    """The model variable behind each of the measure's parameters."""
-
-    @property
-    def columns(self) -> slice:
-        return slice(self.first_column, self.first_column + len(self.measure.columns))
-
-    def own(
-        self, parameters: Mapping[str, Any], data: Mapping[str, Any] | None = None
-    ) -> dict[str, Any]:
-        """The measure's parameters under its own keys, with any `row_data`."""
-        own = {key: parameters[variable] for key, variable in self.variables.items()}
-        return own | ({"se": data[f"{self.name}_se"]} if data and f"{self.name}_se" in data else {})
-
-
-class Integrand(NamedTuple):
-    """A normal variable, seen through a measure, an outcome that is not normal, or both."""
-
-    latent: Latent | None
-    """None where the variable is the outcome's standardised linear predictor."""
-    loadings: Mapping[str, Any]
-    """How the variable is made from the latents."""
-    mean: Any
-    variance: Any
-    offset: Any
-    slope: Any
+from kelley.regression.linear import linear
+from kelley.regression.spread import sd_ratios
 
 
 class Reduced(NamedTuple):
@@ -86,30 +48,70 @@ class LatentLikelihood(Likelihood):
     plain: Collection[int]
     """The terms that have no other factor."""
 
+    flexible: str | None = None
+    """The latent that may be skewed or heavy-tailed."""
+    outcome_bounds: Bounds | None = None
+    is_censored: bool = True
+    """False for rows that are known to have no value at a bound."""
+
     def logp(self, value: TensorVariable, data: Tensors, parameters: Tensors) -> TensorVariable:
-        reduced = self.reduce(value, data, parameters, pt)
-        if reduced.integrand is None:
-            return reduced.logp
-        return reduced.logp + self.quadrature(value, reduced.integrand, parameters).log_integral
+        def plain(rows: Rows, parameters: Tensors) -> TensorVariable:
+            logp, _, integrand = self.reduce(rows.value, rows.data, parameters, pt)
+            return logp + (
+                0 if integrand is None else integrand.quadrature(rows.value, parameters)[0]
+            )
+
+        rows = Rows(value, pt.ones(value.shape[0]), data)
+        return (
+            self._over_nodes(plain, rows, parameters) if self.censors else plain(rows, parameters)
+        )
 
     def fast_logp(self, rows: Rows, parameters: Tensors) -> tuple[TensorVariable, TensorVariable]:
-        if self.sampled:
-            return self._by_kernel(rows, parameters)
-        inexact = [x for x in self.latents if not x.measure.is_normal]
-        if not inexact and not self.integrates_outcome:
-            exact = rows.data.keys() - {"conditioning", "covariates"}
-            _, total = super().fast_logp(summarised(rows, exact=exact), parameters)
-            return self.logp(rows.value, rows.data, parameters), total
-        [value] = Values().of([rows.value])
-        order = inexact[0].measure.rough_latent(value[:, inexact[0].columns]) if inexact else None
-        rows, position = distinct(rows, order)
-        pointwise, total = self._by_kernel(rows, parameters)
-        return pointwise[position], total
+        if not self.censors or len(self.sampled) == len(self.latents):
+            return self._whole(rows, parameters)
+        cells = self.censored_cells(Values().of([rows.value])[0])
+        is_gaussian = all(x.measure.is_normal for x in self.latents) and not self.integrates_outcome
+        # With nothing but normals after it, one censored value has a closed form.
+        kinds, parts = np.minimum(cells, 2) if is_gaussian else 2 * (cells > 0), []
+        for kind in np.unique(kinds):
+            index = shared(np.flatnonzero(kinds == kind))
+            own, known = rows.take(index), self.for_rows(parameters, index)
+            if kind < 2:
+                parts.append(replace(self, is_censored=bool(kind))._whole(own, known))
+            else:
+                logp = self._over_nodes(lambda *given: self._whole(*given)[0], own, known)
+                parts.append((logp, (own.weights * logp).sum()))
+        pointwise, totals = zip(*parts, strict=True)
+        order = shared(np.argsort(np.argsort(kinds, kind="stable")))
+        return pt.concatenate(pointwise)[order], sum(totals)
+
+    @property
+    def censors(self) -> bool:
+        return self.is_censored and bool(self._bounds)
+
+    @property
+    def _bounds(self) -> dict[int, Bounds]:
+        """By column."""
+        found = {-1: self.outcome_bounds}
+        for latent in self.latents:
+            found |= enumerate(latent.measure.column_bounds, latent.first_column)
+        return {at: bounds for at, bounds in found.items() if bounds is not None}
+
+    def censored_cells(self, values: np.ndarray) -> np.ndarray:
+        """How many of each row's values are at a bound."""
+        cells = (bounds.sides(values[:, at], np)[0] != 0 for at, bounds in self._bounds.items())
+        return sum(cells, np.zeros(len(values), int))
+
+    def for_rows(self, parameters: Mapping[str, Any], index: Any) -> dict[str, Any]:
+        """The parameters, with any sampled latents cut to these rows."""
+        return {**parameters, **{name: parameters[name][..., index] for name in self.sampled}}
 
     def conditions(self, parameters: Tensors) -> list[TensorVariable]:
         conditions = self.family.conditions(parameters) if self.family else []
         if self.latents:
             conditions.append(parameters["latent_sd"] >= 0)
+        if self.flexible is not None:
+            conditions += flexible.conditions(parameters)
         if "latent_corr" in parameters:
             conditions.append(abs(parameters["latent_corr"]) < 1)
         for latent in self.latents:
@@ -126,32 +128,38 @@ class LatentLikelihood(Likelihood):
         }
 
     def draw(self, rng: np.random.Generator, data: Arrays, parameters: Arrays) -> np.ndarray:
-        normal, values = self.prior(data, parameters), {}
+        normal, values = self.prior(data, parameters, np), {}
         people = len(next(iter(data.values())))
-        for name in sorted((x.name for x in self.latents), key=lambda x: x not in self.sampled):
-            spread = np.sqrt(np.maximum(normal.variance(name), 0))
-            is_sampled = name in self.sampled
-            values[name] = (
-                parameters[name] if is_sampled else rng.normal(normal.means[name], spread, people)
-            )
+        for name in sorted(self.names, key=lambda x: (x not in self.sampled, x != self.flexible)):
+            if name == self.flexible:
+                standard = flexible.quantiles(rng.random(people), parameters, np)
+            else:
+                standard = rng.standard_normal(people)
+            drawn = normal.means[name] + np.sqrt(np.maximum(normal.variance(name), 0)) * standard
+            values[name] = parameters[name] if name in self.sampled else drawn
             normal = normal.given(name, values[name])
         columns = [
             x.measure.draw(rng, values[x.name][:, None], x.own(parameters, data))
             for x in self.latents
         ]
         if self.family is not None:
-            columns.append(
-                self.family.draw(rng, self.predictor(values, data, parameters, np)[0], parameters)
-            )
+            predictor, _ = self.predictor(values, data, parameters, np)
+            outcome = self.family.draw(rng, predictor, self.family_parameters(data, parameters, np))
+            columns.append((self.outcome_bounds or Bounds()).recorded(outcome))
         return np.column_stack(columns)
 
     @property
     def integrates_outcome(self) -> bool:
         return self.family is not None and not self.family.is_normal
 
-    @property
-    def kernel_family(self) -> int:
-        return NO_OUTCOME if self.family is None else self.family.kernel
+    def family_parameters(
+        self, data: Mapping[str, Any], parameters: Mapping[str, Any], xp: Any
+    ) -> Mapping[str, Any]:
+        """With each row's own `residual_sd`."""
+        if "residual_spread" not in parameters:
+            return parameters
+        ratios = sd_ratios("residual_spread", data, parameters, xp)
+        return {**parameters, "residual_sd": parameters["residual_sd"] * ratios}
 
     def integrated(self, known: Collection[str] = ()) -> LatentLikelihood:
         """The same model with as few latents sampled as a single integral allows.
@@ -160,7 +168,7 @@ class LatentLikelihood(Likelihood):
         """
         rest = [latent for latent in self.latents if latent.name not in known]
         others = [x.name for x in rest if not x.measure.is_normal]
-        if any(len(f) > 1 or not self._names.issuperset(f) for f in self.factors):
+        if any(len(f) > 1 or not set(self.names).issuperset(f) for f in self.factors):
             return replace(self, sampled=[latent.name for latent in self.latents])
         needs_two = len(others) > 1 or (self.integrates_outcome and len(others) < len(rest))
         return replace(self, sampled=[*known, *(others if needs_two else [])])
@@ -174,20 +182,21 @@ class LatentLikelihood(Likelihood):
         index = np.asarray if isinstance(design, np.ndarray) else shared
         return data | {name: design[:, index(at)] for _, name, at in self._blocks() if name}
 
-    def prior(self, data: Mapping[str, Any], parameters: Mapping[str, Any]) -> Normal:
-        """The latents given the covariates."""
-        names = [latent.name for latent in self.latents]
-        means, covariances = {}, {}
-        for at, name in enumerate(names):
+    def prior(self, data: Mapping[str, Any], parameters: Mapping[str, Any], xp: Any) -> Normal:
+        """The latents' means and covariances given the covariates."""
+        means, covariances, sds = {}, {}, {}
+        for at, name in enumerate(self.names):
             coef = (
                 parameters["coef"] if self.family is None else parameters["conditioning_coef"][at]
             )
             means[name] = linear(data["conditioning"], coef)
-            covariances[frozenset([name])] = parameters["latent_sd"][at] ** 2
-        for at, (first, second) in enumerate(combinations(range(len(names)), 2)):
-            sds = parameters["latent_sd"][first] * parameters["latent_sd"][second]
-            covariances[frozenset([names[first], names[second]])] = (
-                parameters["latent_corr"][at] * sds
+            sds[name] = parameters["latent_sd"][at] * sd_ratios(
+                "latent_spread", data, parameters, xp, at
+            )
+            covariances[frozenset([name])] = sds[name] ** 2
+        for at, (first, second) in enumerate(combinations(self.names, 2)):
+            covariances[frozenset([first, second])] = (
+                parameters["latent_corr"][at] * sds[first] * sds[second]
             )
         return Normal(means, covariances)
 
@@ -199,11 +208,11 @@ class LatentLikelihood(Likelihood):
         xp: Any,
     ) -> tuple[Any, dict[str, Any]]:
         """The linear predictor given the latents in `values`, and its slope on each of the rest."""
-        index, offset, slopes = shared if xp is pt else np.asarray, 0.0, {}
+        index, offset, slopes = partial(as_data, xp=xp), 0.0, {}
         for factors, name, at in self._blocks():
             coef = parameters["coef"]
             term = linear(data[name], coef[index(at)]) if name else coef[index(at[0])]
-            if len(factors) == 1 and factors[0] in self._names - values.keys():
+            if len(factors) == 1 and factors[0] in set(self.names) - values.keys():
                 slopes[factors[0]] = term
             else:
                 offset = offset + term * factors_value(factors, values, xp)
@@ -223,127 +232,110 @@ class LatentLikelihood(Likelihood):
             is_complete = complete is not None and complete[at]
             return (value[:, at], 1.0) if is_complete else masked(value[:, at], xp)
 
+        def take(at: int, loadings: Any, known: Any, error_sd: Any) -> Any:
+            """Update on a normal column, leaving any values at a bound for later."""
+            nonlocal normal
+            score, seen = column(at)
+            if self.is_censored and at in self._bounds:
+                side, cut = self._bounds[at].sides(value[:, at], xp)
+                censored.append((loadings, cut - known, error_sd**2, side))
+                seen = seen * (1 - abs(side))
+            normal, term = normal.given_indicator(loadings, score - known, error_sd**2, seen, xp)
+            return term
+
         sampled = {name: parameters[name] for name in self.sampled}
-        normal, logp, integrated = self.prior(data, parameters), 0.0, None
+        normal, logp, integrated = self.prior(data, parameters, xp), 0.0, None
+        censored, tilt = list[tuple[Any, Any, Any, Any]](), tuple[Any, ...]()
+        if self.flexible is not None and self.flexible not in sampled:
+            normal, tilt, logp = _before_tilt(normal, self.flexible, parameters, xp)
         for name, latent_value in sampled.items():
             normal = normal.given(name, latent_value)
         for latent in self.latents:
             name, measure, own = latent.name, latent.measure, latent.own(parameters, data)
             if measure.is_normal:
-                indicators = measure.indicators(own)
-                for at, (intercept, loading, error_sd) in enumerate(
-                    indicators, latent.first_column
-                ):
-                    score, seen = column(at)
-                    score = score - intercept - loading * sampled.get(name, 0.0)
-                    loadings = {} if name in sampled else {name: loading}
-                    normal, term = normal.given_indicator(loadings, score, error_sd**2, seen, xp)
-                    logp = logp + term
+                for at, x in enumerate(measure.indicators(own), latent.first_column):
+                    known = x.intercept + x.loading * sampled.get(name, 0.0)
+                    logp = logp + take(
+                        at, {} if name in sampled else {name: x.loading}, known, x.error_sd
+                    )
             elif name not in sampled:
                 integrated = latent
             elif xp is pt:
-                logp = logp + _measure_logp(latent, value, sampled[name][:, None], own)[:, 0]
+                logp = logp + latent.logp(value, sampled[name][:, None], parameters)[:, 0]
 
         offset, slopes = self.predictor(sampled, data, parameters, xp) if self.family else (0.0, {})
+        parameters = self.family_parameters(data, parameters, xp)
+        outcome, seen = column(-1) if self.family else (0.0, 0.0)
         if self.family is not None and self.family.is_normal:
-            outcome, seen = column(-1)
-            error_variance = parameters["residual_sd"] ** 2
-            normal, term = normal.given_indicator(
-                slopes, outcome - offset, error_variance, seen, xp
-            )
-            logp, offset, slopes = logp + term, 0.0, {}
+            logp, slopes = logp + take(-1, slopes, offset, parameters["residual_sd"]), {}
+        node = data.get("node")
+        for *indicator, side in censored:
+            is_here = None if node is None else node * abs(side)
+            normal, term = normal.given_censored(*indicator, side, is_here, xp)
+            logp, node = logp + term, None if node is None else node - is_here
+
         if integrated is not None:
             name = integrated.name
-            moments = normal.means[name], normal.variance(name)
-            integrand = Integrand(integrated, {name: 1.0}, *moments, offset, slopes.get(name, 0.0))
-            return Reduced(logp, normal, integrand)
-        if slopes:
+            moments, loadings = (normal.means[name], normal.variance(name)), {name: 1.0}
+            slope = slopes.get(name, 0.0)
+        elif slopes:
             mean, variance, _ = normal.project(slopes)
             # Exact scores leave no variance, and a square root has no gradient at zero.
-            spread = xp.sqrt(variance + 1e-12)
-            loadings = {name: slope / spread for name, slope in slopes.items()}
-            return Reduced(logp, normal, Integrand(None, loadings, 0.0, 1.0, offset + mean, spread))
-        if self.family is not None and self.integrates_outcome:
-            outcome, seen = column(-1)
-            logp = logp + seen * self.family.logp(outcome, offset, parameters, xp)
-        return Reduced(logp, normal, None)
-
-    def quadrature(
-        self, value: TensorVariable, integrand: Integrand, parameters: Tensors
-    ) -> quadrature.Quadrature:
-        """The integral in plain PyTensor."""
-        latent = integrand.latent
-        mean, variance, offset, slope = (x[:, None] for x in _per_person(integrand[2:], value))
-
-        def log_integrand(theta: TensorVariable) -> TensorVariable:
-            height = -0.5 * ((theta - mean) ** 2 / variance + pt.log(2 * math.pi * variance))
-            if latent is not None:
-                height += _measure_logp(latent, value, theta, latent.own(parameters))
+            moments, offset, slope = (0.0, 1.0), offset + mean, xp.sqrt(variance + 1e-12)
+            loadings = {name: own / slope for name, own in slopes.items()}
+        else:
             if self.family is not None and self.integrates_outcome:
-                outcome, seen = masked(value[:, -1, None], pt)
-                height += pt.where(
-                    seen, self.family.logp(outcome, offset + slope * theta, parameters, pt), 0.0
-                )
-            return height
-
-        reach = _PRIOR_REACH * pt.sqrt(variance[:, 0])
-        nodes = _OUTCOME_NODES if latent is None else latent.measure.nodes
-        nodes = max(nodes, self.family.nodes if self.family else 0)
-        return quadrature.integrate(log_integrand, mean[:, 0] - reach, mean[:, 0] + reach, nodes)
-
-    def kernel_inputs(
-        self, value: np.ndarray, latent: Latent | None, parameters: Mapping[str, Any], xp: Any
-    ) -> tuple[Test, np.ndarray, np.ndarray] | None:
-        """The test, responses and outcomes for the kernels, or None if they cannot serve."""
-        outcomes = value[:, -1] if self.integrates_outcome else np.full(len(value), np.nan)
-        if latent is None:
-            return _NO_ITEMS, value[:, :0], outcomes
-        if not latent.measure.has_curves:
-            return None
-        return latent.measure.curves(latent.own(parameters), xp), value[:, latent.columns], outcomes
-
-    def kernel_moments(
-        self, value: Any, integrand: Integrand, parameters: Mapping[str, Any], xp: Any
-    ) -> tuple[list[Any], Any]:
-        """The kernels' five numbers for each person, and the log of the factor that they omit."""
-        form, seen = KernelForm(0.0, 0.0), 0.0
+                logp = logp + seen * self.family.logp(outcome, offset, parameters, xp)
+            return Reduced(logp, normal, None)
+        family, form = None, KernelForm(0.0, 0.0)
         if self.family is not None and self.integrates_outcome:
-            outcome, seen = masked(value[:, -1], xp)
-            form = self.family.kernel_form(
-                outcome, integrand.offset, integrand.slope, parameters, xp
+            family, form = (
+                self.family,
+                self.family.kernel_form(outcome, offset, slope, parameters, xp),
             )
-        return [integrand.mean, integrand.variance, *form[:3]], seen * form.constant
+            logp = logp + seen * form.constant
+        numbers = (*moments, *form[:3], *tilt)
+        return Reduced(logp, normal, Integrand(integrated, family, loadings, numbers))
+
+    def _whole(self, rows: Rows, parameters: Tensors) -> tuple[TensorVariable, TensorVariable]:
+        """`fast_logp` without censored values, or with their moments matched."""
+        inexact = [x for x in self.latents if not x.measure.is_normal]
+        if self.sampled or self.censors:
+            return self._by_kernel(rows, parameters)
+        if not inexact and not self.integrates_outcome:
+            exact = rows.data.keys() - {"conditioning", "covariates"}
+            _, total = super().fast_logp(summarised(rows, exact=exact), parameters)
+            return self.logp(rows.value, rows.data, parameters), total
+        [value] = Values().of([rows.value])
+        order = inexact[0].measure.rough_latent(value[:, inexact[0].columns]) if inexact else None
+        rows, position = distinct(rows, order)
+        pointwise, total = self._by_kernel(rows, parameters)
+        return pointwise[position], total
 
     def _by_kernel(self, rows: Rows, parameters: Tensors) -> tuple[TensorVariable, TensorVariable]:
         [value] = Values().of([rows.value])
         complete = ~np.isnan(value).any(axis=0)
         logp, _, integrand = self.reduce(rows.value, rows.data, parameters, pt, complete)
+        total = (rows.weights * logp).sum()
         if integrand is None:
-            return logp, (rows.weights * logp).sum()
-        inputs = self.kernel_inputs(value, integrand.latent, parameters, pt)
-        if inputs is None:
-            return super().fast_logp(rows, parameters)
-        (*curves, first_step, is_partial), responses, outcomes = inputs
-        curves = list(map(pt.as_tensor, curves))
-        family, is_fixed = self.kernel_family, is_data(*curves)
-        packed = pack(responses, first_step)
-        options = np.array([family, not is_fixed])
-        data = list(map(shared, (first_step, is_partial, *packed, outcomes, options)))
-        moments, constant = self.kernel_moments(rows.value, integrand, parameters, pt)
-        moments, logp = _per_person(moments, rows.value), logp + constant
-        if is_fixed and integrand.latent is not None and family not in COUNTS:
-            slopes, steps, guessing = Values().of(curves)
-            table = tabulate(responses, (slopes, steps, guessing, first_step, is_partial), packed)
-            data = [*curves, *data, *map(shared, table)]
-            pointwise, total = log_likelihood(integrate_tabulated, rows.weights, moments, data)
-        else:
-            data.append(np.empty(0))
-            pointwise, total = log_likelihood(integrate, rows.weights, [*moments, *curves], data)
-        return logp + pointwise, (rows.weights * logp).sum() + total
+            return logp, total
+        pointwise, integrals = integrand.fast_logp(value, rows, parameters)
+        return logp + pointwise, total + integrals
+
+    def _over_nodes(
+        self, logp_of: Callable[..., Any], rows: Rows, parameters: Tensors
+    ) -> TensorVariable:
+        """Each row's log-likelihood, by quadrature over its first censored value."""
+        count = rows.value.shape[0]
+        index = pt.arange(count * len(NODES)) // len(NODES)
+        rows = rows.take(index)
+        rows = rows._replace(data={**rows.data, "node": pt.tile(NODES, count)})
+        by_node = logp_of(rows, self.for_rows(parameters, index)).reshape((count, len(NODES)))
+        return pt.logsumexp(by_node + LOG_NODE_WEIGHTS, axis=1)
 
     @property
-    def _names(self) -> set[str]:
-        return {latent.name for latent in self.latents}
+    def names(self) -> list[str]:
+        return [latent.name for latent in self.latents]
 
     def _blocks(self) -> Iterator[tuple[tuple[str, ...], str | None, list[int]]]:
         """Terms that share their latent factors, and the name of their data if they need any."""
@@ -354,34 +346,12 @@ class LatentLikelihood(Likelihood):
             yield factors, name, at
 
 
-def factors_value(factors: Sequence[str], values: Mapping[str, Any], xp: Any) -> Any:
-    """The product of some latents, or transforms of them, as a formula names them."""
-    return math.prod(
-        values[factor] if factor in values else evaluate_latent(factor, dict(values), xp)
-        for factor in factors
-    )
-
-
-def change_over_sd(
-    factors: Sequence[str], values: Mapping[str, Any], name: str, sd: Any, xp: Any
-) -> Any:
-    """How much that product changes as one latent rises by `sd`, about each person's value."""
-    low, high = ({**values, name: values[name] + side * sd} for side in (-0.5, 0.5))
-    return factors_value(factors, high, xp) - factors_value(factors, low, xp)
-
-
-def _per_person(numbers: Sequence[Any], value: TensorVariable) -> list[TensorVariable]:
-    zeros = pt.zeros(value.shape[0])
-    return [zeros + x for x in numbers]
-
-
-def _measure_logp(
-    latent: Latent, value: TensorVariable, theta: TensorVariable, parameters: Mapping[str, Any]
-) -> TensorVariable:
-    values = value[:, latent.columns]
-    is_blank = pt.isnan(values)
-    # A value that someone gave is valid for everyone, so no NaN can reach a gradient.
-    valid = pt.where(is_blank, -np.inf, values).max(axis=0)
-    filled = pt.where(is_blank, pt.where(pt.isinf(valid), 0.0, valid), values)
-    logp = latent.measure.logp(filled[:, None, :], theta[:, :, None], parameters)
-    return pt.where(is_blank[:, None, :], 0.0, logp).sum(axis=2)
+def _before_tilt(
+    normal: Normal, name: str, parameters: Mapping[str, Any], xp: Any
+) -> tuple[Normal, tuple[Any, ...], Any]:
+    """The normal that a tilt turns into the flexible distribution, the tilt, and its log factor."""
+    shape = flexible.shape_of(parameters, xp)
+    sd = xp.sqrt(normal.variance(name)) / shape.sd
+    mean = normal.means[name] - sd * shape.mean
+    tilt = -mean / sd, 1 / sd, shape.skew, shape.tails
+    return normal.with_moments(name, mean, sd**2), tilt, -shape.log_mass

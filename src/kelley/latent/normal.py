@@ -9,12 +9,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from kelley.graph.special import functions, log_normal_cdf
+
 Loadings = Mapping[str, Any]
-
-
-def linear(matrix: Any, coef: Any) -> Any:
-    """Each row's linear predictor; by draw too, if `coef` has the shape (term, draw, 1)."""
-    return matrix @ coef if coef.ndim == 1 else coef[..., 0].T @ matrix.T
 
 
 @dataclass(frozen=True)
@@ -47,6 +44,32 @@ class Normal:
         residual, precision = value - mean, seen / variance
         logp = -0.5 * (seen * xp.log(2 * math.pi * variance) + precision * residual**2)
         return self._moved(cross, residual, precision), logp
+
+    def given_censored(
+        self, loadings: Loadings, cut: Any, error_variance: Any, side: Any, node: Any, xp: Any
+    ) -> tuple[Normal, Any]:
+        """Update on weighted sum + error lying above `cut` where `side` is 1, or below where -1.
+
+        Where `node` is positive, the value is put where that share of its tail lies further out.
+        Elsewhere the result is the normal with the right mean and covariance.
+        """
+        mean, variance, cross = self.project(loadings)
+        sd = xp.sqrt(variance + error_variance + (1 - abs(side)))
+        excess = side * (mean - cut) / sd
+        logp = log_normal_cdf(excess, xp)
+        hazard = xp.exp(-0.5 * excess**2 - logp) / math.sqrt(2 * math.pi)
+        share, residual = hazard * (hazard + excess), 1 / (hazard + excess)
+        if node is not None:
+            tail = xp.where(node > 0, node * xp.exp(xp.maximum(logp, -600.0)), 0.5)
+            share = xp.where(node > 0, 1.0, share)
+            residual = xp.where(node > 0, math.sqrt(2) * functions(xp).erfcinv(2 * tail), residual)
+        return self._moved(cross, side * sd * residual, abs(side) * share / sd**2), abs(side) * logp
+
+    def with_moments(self, name: str, mean: Any, variance: Any) -> Normal:
+        """With other moments for one latent, and the rest's regression on it kept."""
+        own, old, cross = self.project({name: 1.0})
+        means = self._moved(cross, mean - own, 1 / old).means
+        return Normal(means, self._moved(cross, 0.0, (old - variance) / old**2).covariances)
 
     def given_sum(self, loadings: Loadings, value: Any) -> Normal:
         """Update on the exact value of a weighted sum."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
+import xarray as xr
 from scipy import special
 
 from kelley.kernels.adaptive import integrate
@@ -14,7 +15,10 @@ from kelley.kernels.cache_lock import locked_cache_writes
 from kelley.kernels.outcomes import COUNTS
 from kelley.kernels.packing import Packed, pack
 from kelley.kernels.tabulated import Table, integrate_tabulated, tabulate
-from kelley.latent.likelihood import Integrand, LatentLikelihood, Reduced
+from kelley.latent.integral import KERNEL_NUMBERS, Integrand
+from kelley.latent.likelihood import LatentLikelihood, Reduced
+from kelley.latent.measures.bounds import LOG_NODE_WEIGHTS, NODES
+from kelley.results.reader import Fit
 
 
 class Conditional(NamedTuple):
@@ -38,6 +42,13 @@ class People:
         self._table: Table | None = None
         self._lock = threading.Lock()
         self._quadrature: Callable | None = None
+        self._censored = np.flatnonzero(likelihood.censored_cells(values) * ("node" not in stored))
+        if len(self._censored):
+            # Each of them once for every node of the quadrature over their first censored value.
+            self._repeated = repeated = self._censored.repeat(len(NODES))
+            by_node = {name: array[repeated] for name, array in stored.items()}
+            by_node["node"] = np.tile(NODES, len(self._censored))
+            self._by_node = People(likelihood, values[repeated], by_node)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -53,13 +64,54 @@ class People:
         return People(self.likelihood, values, self.stored)
 
     def logp(self, parameters: Mapping[str, Any]) -> np.ndarray:
+        if len(self._censored):
+            return self.given(parameters).logp
         logp, _, integrand = self._reduce(parameters)
         if integrand is None:
             return logp
         return logp + self._integrate(integrand, parameters, None)[0]
 
     def given(self, parameters: Mapping[str, Any], uniforms: Any = None) -> Conditional:
-        """With `uniforms`, one row for each latent and one more, also draw by inversion."""
+        """With `uniforms`, of which there are `uniform_count` rows, also draw by inversion."""
+        result = self._given(parameters, uniforms)
+        if not len(self._censored):
+            return result
+        shape = (*result.logp.shape[:-1], len(self._censored), len(NODES))
+        if uniforms is not None:
+            uniforms = np.broadcast_to(uniforms, (len(uniforms), *result.logp.shape))[
+                ..., self._repeated
+            ]
+        nodes = self._by_node.given(self.likelihood.for_rows(parameters, self._repeated), uniforms)
+        heights = nodes.logp.reshape(shape) + LOG_NODE_WEIGHTS
+        shares = special.softmax(heights, axis=-1)
+
+        def merged(everyone: np.ndarray, censored: np.ndarray) -> np.ndarray:
+            everyone = everyone.copy()
+            everyone[..., self._censored] = censored
+            return everyone
+
+        for name, by_node in nodes.means.items():
+            mean = np.vecdot(shares, by_node.reshape(shape))
+            squares = (
+                nodes.variances[name].reshape(shape)
+                + (by_node.reshape(shape) - mean[..., None]) ** 2
+            )
+            result.means[name] = merged(result.means[name], mean)
+            result.variances[name] = merged(result.variances[name], np.vecdot(shares, squares))
+            if uniforms is not None:
+                chosen = (
+                    shares.cumsum(axis=-1)[..., :-1] < uniforms[-2].reshape(shape)[..., 1:]
+                ).sum(axis=-1)
+                drawn = np.take_along_axis(nodes.draws[name].reshape(shape), chosen[..., None], -1)
+                result.draws[name] = merged(result.draws[name], drawn[..., 0])
+        return result._replace(logp=merged(result.logp, special.logsumexp(heights, axis=-1)))
+
+    @property
+    def uniform_count(self) -> int:
+        """One for each latent, one to pick a censored value's node, and one for the integral."""
+        return len(self.likelihood.latents) + self.likelihood.censors + 1
+
+    def _given(self, parameters: Mapping[str, Any], uniforms: Any) -> Conditional:
         likelihood = self.likelihood
         logp, normal, integrand = self._reduce(parameters)
         shape = (*np.shape(parameters["coef"])[1:2], len(self))
@@ -74,11 +126,11 @@ class People:
             logp = logp + log_integral
             centre, _, cross = normal.project(integrand.loadings)
             for name, covariance in cross.items():
-                gain = covariance / integrand.variance
+                gain = covariance / integrand.numbers[1]
                 means[name] = means[name] + gain * shift
                 variances[name] = variances[name] + gain * (gain * variance - covariance)
             if uniforms is not None:
-                normal = normal.given_sum(integrand.loadings, centre + drawn - integrand.mean)
+                normal = normal.given_sum(integrand.loadings, centre + drawn - integrand.numbers[0])
         draws = dict(sampled)
         for at, name in enumerate(() if uniforms is None else list(normal.means)):
             spread = np.sqrt(np.maximum(normal.variance(name), 0))
@@ -92,7 +144,7 @@ class People:
 
     def uniforms(self, rng: np.random.Generator, draws: int) -> np.ndarray:
         """Random `uniforms` for a batch."""
-        shape = draws, len(self.likelihood.latents) + 1, len(self)
+        shape = draws, self.uniform_count, len(self)
         return rng.uniform(1e-16, 1, shape).swapaxes(0, 1)
 
     def _reduce(self, parameters: Mapping[str, Any]) -> Reduced:
@@ -103,32 +155,24 @@ class People:
     ) -> np.ndarray:
         """The log integral; the posterior's shift from the prior mean, variance and quantiles."""
         batch, latent = np.shape(parameters["coef"])[1:2], integrand.latent
-        moments, constant = self.likelihood.kernel_moments(self.values, integrand, parameters, np)
-        if latent is not None and not latent.measure.has_curves:
-            moments, constant = [*integrand[2:], 0.0], 0.0
-        given = np.empty((6, *batch, len(self)))
-        for row, value in zip(
-            given, [*moments, 0.5 if probabilities is None else probabilities], strict=True
-        ):
+        given = np.empty((len(integrand.numbers) + 1, *batch, len(self)))
+        wanted = 0.5 if probabilities is None else probabilities
+        for row, value in zip(given, [*integrand.numbers, wanted], strict=True):
             row[:] = value
         results, inputs = np.empty((4, *batch, len(self))), None
         names = [] if latent is None else latent.variables.values()
-        plain = parameters.keys() - set(self.likelihood.sampled)
         for draw in np.ndindex(batch):
             own = {name: parameters[name][(..., *draw, 0) if batch else ...] for name in names}
-            *moments, wanted = given[(slice(None), *draw)]
-            if names or inputs is None:
-                inputs = self.likelihood.kernel_inputs(self.values, latent, own, np)
-            if inputs is None:
-                own = {name: parameters[name][(..., *draw, 0) if batch else ...] for name in plain}
-                with locked_cache_writes():  # which also keeps threads out of the compiled function
-                    result = self._integrate_plainly(integrand, moments[:4], own, wanted)
-            else:
-                is_fixed = latent is not None and not names
+            *numbers, wanted = given[(slice(None), *draw)]
+            if integrand.has_kernel:
+                if names or inputs is None:
+                    inputs = integrand.kernel_inputs(self.values, own, np)
                 wanted = wanted[:0] if probabilities is None else wanted
-                result = self._integrate_by_kernel(inputs, moments, wanted, is_fixed)
+                result = self._integrate_by_kernel(integrand, inputs, numbers, wanted)
+            else:
+                with locked_cache_writes():  # which also keeps threads out of the compiled function
+                    result = self._integrate_plainly(integrand, numbers, own, wanted)
             results[(slice(len(result)), *draw)] = result
-        results[0] += constant
         if np.isnan(results[0]).any():
             raise ValueError(
                 "The latent cannot be integrated to 1e-6 at some posterior draws. Check that the "
@@ -137,16 +181,22 @@ class People:
         return results
 
     def _integrate_by_kernel(
-        self, inputs: tuple, moments: list[np.ndarray], probabilities: np.ndarray, is_fixed: bool
+        self,
+        integrand: Integrand,
+        inputs: tuple,
+        moments: list[np.ndarray],
+        probabilities: np.ndarray,
     ) -> tuple[np.ndarray, ...]:
         test, responses, outcomes = inputs
-        family = self.likelihood.kernel_family
+        family, latent = integrand.kernel_family, integrand.latent
+        is_fixed = latent is not None and not latent.variables
+        moments = moments + [np.empty(0)] * (KERNEL_NUMBERS - len(moments))
         is_stored = is_fixed and family not in COUNTS and not len(probabilities)
         with self._lock:
             if self._packed is None:
                 self._packed = pack(responses, test[3])
             if is_stored and self._table is None:
-                self._table = tabulate(responses, test, self._packed)
+                self._table = tabulate(responses, test, self._packed, integrand.is_tilted)
         arrays = self._ones, *moments, *test, *self._packed, outcomes, np.array([family, 0])
         if is_stored and self._table is not None:
             _, logp, on_mean, on_variance, *rest = integrate_tabulated(*arrays, *self._table)
@@ -168,9 +218,7 @@ class People:
         if self._quadrature is None:
             value, vectors = pt.dmatrix(), [pt.dvector() for _ in moments]
             tensors = {name: pt.tensor(dtype="float64", shape=x.shape) for name, x in own.items()}
-            outputs = self.likelihood.quadrature(
-                value, Integrand(integrand.latent, {}, *vectors), tensors
-            )
+            outputs = integrand._replace(numbers=tuple(vectors)).quadrature(value, tensors)
             inputs = [value, *vectors, *tensors.values()]
             self._quadrature = pytensor.function(inputs, list(outputs), on_unused_input="ignore")
         logp, nodes, log_weights = self._quadrature(self.values, *moments, *own.values())
@@ -185,3 +233,17 @@ class People:
         deviation = nodes[people, cell] + within * step - mean
         drawn = mean + deviation * np.sqrt(variance / (variance + step**2 / 12))
         return logp, mean - moments[0], variance, drawn
+
+
+def log_likelihood_of(fit: Fit, people: People, of: str) -> xr.DataArray:
+    """Of each person's values, or with `of="outcome"` of their outcome given the rest."""
+    has_data = ~np.isnan(people.values)
+    rows = np.flatnonzero(has_data[:, -1] if of == "outcome" else has_data.any(axis=1))
+    people = people.rows(rows)
+    given = people.without_outcome() if of == "outcome" and people.likelihood.latents else None
+
+    def score(at: np.ndarray) -> np.ndarray:
+        parameters = fit.parameters(at)
+        return people.logp(parameters) - (0 if given is None else given.logp(parameters))
+
+    return fit.by_person(score, rows)

@@ -1,6 +1,6 @@
-"""The joint likelihood of a pretest and a posttest, written once for NumPy or PyTensor (`xp`)."""
+"""A pretest and a posttest as a regression on one latent, under `prepost`'s own names."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,63 +8,64 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from kelley.graph.observed import Arrays, Likelihood, Tensors
-from kelley.graph.rows import Rows, masked, summarised
-from kelley.latent.normal import Normal, linear
+from kelley.graph.rows import Rows, masked
+from kelley.latent.curve import Curve
+from kelley.latent.likelihood import LatentLikelihood
+from kelley.latent.measures.bounds import Bounds
+from kelley.latent.measures.score import Score
+from kelley.latent.terms import Latent
+from kelley.regression.families.gaussian import FAMILY as GAUSSIAN
+from kelley.regression.linear import linear
 
 Named = Mapping[str, Any]
-_TRUE = "true pretest"
+BASELINE = "baseline"
 
 
 class PrePostLikelihood(Likelihood):
     """Columns are the pretest and the posttest. Without `error_sd`, the pretest is exact."""
 
+    def __init__(self, terms: int, curve: Curve | None, bounds: Sequence[Bounds | None]) -> None:
+        score = Score(BASELINE, reliability=1.0)
+        score.column_bounds, self.curve = bounds[:1], curve
+        terms += len(curve.knots) if curve else 0
+        latent, factors = Latent(BASELINE, score, 0, {"error_sd": "error_sd"}), [()] * terms
+        self.general = LatentLikelihood(
+            [latent], (), GAUSSIAN, [*factors, (BASELINE,)], [terms], outcome_bounds=bounds[1]
+        )
+
     def logp(self, value: TensorVariable, data: Tensors, parameters: Tensors) -> TensorVariable:
-        first, second = self.parts(value, data, parameters, pt)
-        return first + second
+        data = self.general.data(self.stored(value[:, 0], data, pt))
+        return self.general.logp(value, data, self.renamed(parameters, pt))
 
     def fast_logp(self, rows: Rows, parameters: Tensors) -> tuple[TensorVariable, TensorVariable]:
-        _, total = super().fast_logp(summarised(rows), parameters)
-        return self.logp(rows.value, rows.data, parameters), total
+        data = self.general.data(self.stored(rows.value[:, 0], rows.data, pt))
+        return self.general.fast_logp(rows._replace(data=data), self.renamed(parameters, pt))
 
     def conditions(self, parameters: Tensors) -> list[TensorVariable]:
-        spreads = ("pre_sd", "residual_sd", "error_sd")
-        return [parameters[name] >= 0 for name in spreads if name in parameters]
-
-    def parts(self, value: Any, data: Named, parameters: Named, xp: Any) -> tuple[Any, Any]:
-        """The log-likelihoods of the pretest, and of the posttest given it."""
-        true, first = _given_pretest(value[:, 0], data, parameters, xp)
-        post, seen = masked(value[:, 1], xp)
-        _, second = true.given_indicator(
-            {_TRUE: parameters["pre_slope"]},
-            post - linear(data["design"], parameters["coef"]),
-            parameters["residual_sd"] ** 2,
-            seen,
-            xp,
-        )
-        return first, second
+        return self.general.conditions(self.renamed(parameters, pt))
 
     def draw(self, rng: np.random.Generator, data: Arrays, parameters: Arrays) -> np.ndarray:
-        spread = np.hypot(parameters["pre_sd"], parameters.get("error_sd", 0.0))
-        pre = rng.normal(linear(data["pre_design"], parameters["pre_coef"]), spread)
-        expected = self.expected_post(rng, pre, data, parameters)
-        return np.column_stack([pre, rng.normal(expected, parameters["residual_sd"])])
+        level = self.general.data(self.stored(np.zeros(len(data["design"])), data, np))
+        flat = {name: x * (name != "curve") for name, x in parameters.items()}
+        values = self.general.draw(rng, level, self.renamed(flat, np))
+        if self.curve:
+            values[:, 1] += linear(self.curve.basis(values[:, 0], np), parameters["curve"])
+        return values
 
-    def expected_post(
-        self, rng: np.random.Generator, pre: np.ndarray, data: Arrays, parameters: Arrays
-    ) -> np.ndarray:
-        """Given a draw of each person's true baseline."""
-        true, _ = _given_pretest(pre, data, parameters, np)
-        mean, variance, _ = true.project({_TRUE: parameters["pre_slope"]})
-        spread = np.sqrt(np.maximum(variance, 0))
-        return rng.normal(mean + linear(data["design"], parameters["coef"]), spread)
+    def stored(self, pre: Any, data: Named, xp: Any) -> dict[str, Any]:
+        """The designs as `general` takes them."""
+        stored = dict(data)
+        stored["conditioning"] = stored.pop("pre_design")
+        if self.curve:
+            basis = self.curve.basis(masked(pre, xp)[0], xp)
+            stored["design"] = xp.concatenate([data["design"], basis], axis=1)
+        return stored
 
-
-def _given_pretest(pre: Any, data: Named, parameters: Named, xp: Any) -> tuple[Normal, Any]:
-    prior = Normal(
-        {_TRUE: linear(data["pre_design"], parameters["pre_coef"])},
-        {frozenset([_TRUE]): parameters["pre_sd"] ** 2},
-    )
-    score, seen = masked(pre, xp)
-    return prior.given_indicator(
-        {_TRUE: 1.0}, score, parameters.get("error_sd", 0.0) ** 2, seen, xp
-    )
+    def renamed(self, parameters: Named, xp: Any) -> dict[str, Any]:
+        """The parameters as `general` takes them."""
+        given = {"error_sd": 0 * parameters["pre_sd"], **parameters}
+        coef = [given["coef"], *([given["curve"]] if self.curve else []), given["pre_slope"][None]]
+        names = {"conditioning_coef": "pre_coef", "latent_sd": "pre_sd"}
+        names |= {name: name for name in ("error_sd", "latent_spread") if name in given}
+        by_latent = {new: given[old][None] for new, old in names.items()}
+        return {**parameters, **by_latent, "coef": xp.concatenate(coef)}

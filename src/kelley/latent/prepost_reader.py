@@ -1,40 +1,58 @@
 """The results of `prepost`."""
 
+from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from kelley.data import frames, screening
+from kelley.latent.curve import Curve
+from kelley.latent.measures.bounds import Bounds
+from kelley.latent.posterior import People, log_likelihood_of
 from kelley.latent.prepost_likelihood import PrePostLikelihood
 from kelley.results.reader import Fit
 
-_LIKELIHOOD = PrePostLikelihood()
-
 
 class PrePostFit(Fit):
+    @cached_property
+    def likelihood(self) -> PrePostLikelihood:
+        knots, bounds = self.record.get("knots"), self.record.get("bounds", (None, None))
+        curve = Curve(np.array(knots)) if knots else None
+        return PrePostLikelihood(
+            len(self.labels("term")), curve, [x and Bounds(*x) for x in bounds]
+        )
+
+    def people(self, values: np.ndarray, data: Mapping[str, np.ndarray]) -> People:
+        return People(
+            self.likelihood.general, values, self.likelihood.stored(values[:, 0], data, np)
+        )
+
+    def parameters(self, at: int | np.ndarray) -> dict[str, np.ndarray]:
+        return self.likelihood.renamed(super().parameters(at), np)
+
     def log_likelihood(self, of: str) -> xr.DataArray:
-        has_data = ~np.isnan(self.values)
-        rows = np.flatnonzero(has_data[:, 1] if of == "outcome" else has_data.any(axis=1))
-        data = {name: self.data(name)[rows] for name in self.record["recipes"]}
-        scores = self.values[rows]
-
-        def score(at: np.ndarray) -> np.ndarray:
-            first, second = _LIKELIHOOD.parts(scores, data, self.parameters(at), np)
-            return second if of == "outcome" else first + second
-
-        return self.by_person(score, rows)
+        people = self.people(
+            self.values, {name: self.data(name) for name in self.record["recipes"]}
+        )
+        return log_likelihood_of(self, people, of)
 
     def predict(self, new_data: Any, rng: np.random.Generator, is_mean: bool) -> xr.DataArray:
         frame, data = self.new_rows(new_data, keep_empty=self.record["treatment"] is None)
         pre_name, post_name = self.labels("column")
-        may_be_blank = self.record["assignment"] != "pretest"
+        may_be_blank = self.record["assignment"] != "pretest" and not self.likelihood.curve
         key = frames.column_key(frame, pre_name)
         pre = screening.measurements(frame, key, allow_missing=may_be_blank)
+        people = self.people(np.column_stack([pre, np.nan * pre]), data)
+        general = people.likelihood
+        bounds = general.outcome_bounds or Bounds()
 
         def draw(at: np.ndarray, own: np.random.Generator) -> np.ndarray:
             parameters = self.parameters(at)
-            expected = _LIKELIHOOD.expected_post(own, pre, data, parameters)
-            return expected if is_mean else own.normal(expected, parameters["residual_sd"])
+            true = people.given(parameters, people.uniforms(own, len(at))).draws
+            mean, _ = general.predictor(true, people.data, parameters, np)
+            sd = general.family_parameters(people.data, parameters, np)["residual_sd"]
+            return bounds.expected(mean, sd) if is_mean else bounds.recorded(own.normal(mean, sd))
 
         return self.by_draw(self.for_every_draw(draw, pre.shape, rng), ("row",)).rename(post_name)

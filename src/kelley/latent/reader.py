@@ -10,16 +10,18 @@ import xarray as xr
 from scipy import special
 from scipy.stats import qmc
 
-from kelley.data import formulas, frames, screening
+from kelley.data import frames, screening
 from kelley.data.distinct_rows import first_of
 from kelley.data.labels import decode_index
-from kelley.latent.likelihood import Latent, LatentLikelihood
+from kelley.latent.likelihood import LatentLikelihood
 from kelley.latent.measures.items import Items
 from kelley.latent.measures.measure import Measure
 from kelley.latent.measures.score import Score
-from kelley.latent.posterior import Conditional, People
+from kelley.latent.posterior import Conditional, People, log_likelihood_of
 from kelley.latent.prepost_reader import PrePostFit
+from kelley.latent.terms import Latent
 from kelley.regression.families import family_named
+from kelley.regression.spread import sd_ratios
 from kelley.results.batches import batches, in_threads
 from kelley.results.reader import Fit
 from kelley.results.summaries import interval
@@ -41,8 +43,12 @@ class LatentFit(Fit):
             latents.append(Latent(saved["name"], measure, column, saved["variables"]))
             column += len(measure.columns)
         factors = list(map(tuple, record["factors"]))
-        family = record["family"] and family_named(record["family"])
-        return LatentLikelihood(latents, record["sampled"], family, factors, record["plain"])
+        family = record["family"] and family_named(record["family"]).from_record(
+            record["family_state"]
+        )
+        return LatentLikelihood(
+            latents, record["sampled"], family, factors, record["plain"], record["flexible"]
+        )
 
     @cached_property
     def people(self) -> People:
@@ -70,7 +76,9 @@ class LatentFit(Fit):
 
     @cached_property
     def mean_parameters(self) -> dict[str, np.ndarray]:
-        return {name: self.draws(name).mean(axis=0) for name in self.record["parameters"]}
+        return {
+            name: self.draws(name).mean(axis=0) for name in self.record["parameters"]
+        } | self.constants
 
     def latent(self, name: str | None) -> Latent:
         """The latent of that name, or the only one."""
@@ -133,9 +141,9 @@ class LatentFit(Fit):
             else max(250, min(2000, 10**6 // len(self.index)))
         )
         # Strata in place of random numbers, so a row's result does not depend on its neighbours.
-        uniforms = qmc.LatinHypercube(
-            len(self.likelihood.latents) + 1, scramble=False, rng=0
-        ).random(len(chosen))
+        uniforms = qmc.LatinHypercube(people.uniform_count, scramble=False, rng=0).random(
+            len(chosen)
+        )
         size = max(1, _CHUNK * 250 // len(chosen))
         chunks = [slice(start, start + size) for start in range(0, len(people), size)]
         summaries = np.concatenate(
@@ -164,18 +172,8 @@ class LatentFit(Fit):
     def log_likelihood(self, of: str) -> xr.DataArray:
         if of == "outcome" and self.likelihood.family is None:
             raise ValueError('`true_score` has no outcome. Use `of="all"`.')
-        has_data = ~np.isnan(self.people.values)
-        rows = np.flatnonzero(has_data[:, -1] if of == "outcome" else has_data.any(axis=1))
-        people = People(
-            self._integrated("log_likelihood"), self.people.values, self.people.stored
-        ).rows(rows)
-        given = people.without_outcome() if of == "outcome" and self.likelihood.latents else None
-
-        def score(at: np.ndarray) -> np.ndarray:
-            parameters = self.parameters(at)
-            return people.logp(parameters) - (0 if given is None else given.logp(parameters))
-
-        return self.by_person(score, rows)
+        people = People(self._integrated("log_likelihood"), self.values, self.people.stored)
+        return log_likelihood_of(self, people, of)
 
     def predict(self, new_data: Any, rng: np.random.Generator, is_mean: bool) -> xr.DataArray:
         frame, people = self._new_people(new_data, self.likelihood, is_predicted=True)
@@ -193,7 +191,9 @@ class LatentFit(Fit):
             if family is not None:
                 predictor, _ = self.likelihood.predictor(values, people.data, parameters, np)
                 outcome = family.mean if is_mean else partial(family.draw, own)
-                return outcome(predictor, parameters)[..., None]
+                return outcome(
+                    predictor, self.likelihood.family_parameters(people.data, parameters, np)
+                )[..., None]
             [latent] = self.likelihood.latents
             retest = latent.measure.expected if is_mean else partial(latent.measure.draw, own)
             true = values[latent.name][..., None]
@@ -256,11 +256,11 @@ class LatentFit(Fit):
             ends = mean + spread * (interval(own) - own.mean(axis=0)) / np.where(
                 rough > 0, rough, 1
             )
-            prior = np.mean(
-                self.draws("latent_sd")[chosen, self.labels("latent").index(latent.name)] ** 2
-            )
+            at = self.labels("latent").index(latent.name)
+            ratios = sd_ratios("latent_spread", people.data, Fit.parameters(self, chosen), np, at)
+            prior = np.mean((self.draws("latent_sd")[chosen, at, None] * ratios) ** 2, axis=0)
             left = between if latent.name in people.likelihood.sampled else within
-            summaries.append([mean, sd, *ends, np.clip(1 - left / max(prior, 1e-300), 0, 1)])
+            summaries.append([mean, sd, *ends, np.clip(1 - left / np.maximum(prior, 1e-300), 0, 1)])
         return np.array(summaries)
 
     def _integrated(self, result: str, known: Collection[str] = ()) -> LatentLikelihood:
@@ -289,8 +289,7 @@ class LatentFit(Fit):
         if family is not None:
             left, outcome = self.record["outcome"], np.full(len(frame), np.nan)
             if not is_predicted and set(map(str, frame)).issuperset(self.record["outcome_columns"]):
-                outcome = formulas.outcome(left, frame, context=self.context, new_rows=True)
-                family.check(outcome, frame, left)
+                outcome = family.read(left, frame, context=self.context, new_rows=True)
             blocks.append(outcome)
         return frame, People(likelihood, np.column_stack(blocks), stored)
 

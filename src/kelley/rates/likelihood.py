@@ -18,6 +18,7 @@ from kelley.graph.observed import Arrays, Likelihood, Tensors
 from kelley.graph.precomputed import precompute
 from kelley.graph.quadrature import integrate
 from kelley.graph.rows import Rows, masked
+from kelley.graph.special import log_rising, stirling_error
 from kelley.kernels import counts as kernels
 from kelley.rates.sufficient_statistics import stable_units, tally
 
@@ -67,7 +68,7 @@ class GammaPoisson(Likelihood):
             return result + given(pt.log(parameters["relative_rate"])[:, None])[:, 0]
         if drift is None:
             spread = (shape + events) * pt.log1p(expected.sum(axis=1) / shape)
-            return result + _log_rising(shape, events) - spread
+            return result + log_rising(shape, events, pt) - spread
         centre = pt.log((shape + events) / (shape + expected.sum(axis=1)))
         integral = integrate(
             lambda log_u: given(log_u) + shape * (log_u - pt.expm1(log_u)),
@@ -75,7 +76,7 @@ class GammaPoisson(Likelihood):
             pt.maximum(centre, 0) + 15,
             nodes=513,
         ).log_integral
-        return result + integral + 0.5 * pt.log(shape / (2 * np.pi)) - _stirling_error(shape)
+        return result + integral + 0.5 * pt.log(shape / (2 * np.pi)) - stirling_error(shape, pt)
 
     def fast_logp(self, rows: Rows, parameters: Tensors) -> tuple[TensorVariable, TensorVariable]:
         if "relative_rate" in parameters:
@@ -132,9 +133,9 @@ class BetaBinomial(Likelihood):
         logit = (data["design"] @ parameters["coef"])[data["cells"][:, 0]]
         concentration = parameters["concentration"]
         for count, sign in ((successes, 1), (failures, -1)):
-            result += _log_rising(concentration * pt.sigmoid(sign * logit), count)
+            result += log_rising(concentration * pt.sigmoid(sign * logit), count, pt)
             result -= count * pt.softplus(-sign * logit)
-        return result - _log_rising(concentration, successes + failures)
+        return result - log_rising(concentration, successes + failures, pt)
 
     def fast_logp(self, rows: Rows, parameters: Tensors) -> tuple[TensorVariable, TensorVariable]:
         if "probability" in parameters:
@@ -160,22 +161,10 @@ class BetaBinomial(Likelihood):
         return [parameters["concentration"] > 0]
 
 
-def _stirling_error(x: TensorVariable) -> TensorVariable:
-    small, large = pt.minimum(x, 100.0), pt.maximum(x, 50.0)
-    direct = pt.gammaln(small) - (small - 0.5) * pt.log(small) + small - 0.5 * np.log(2 * np.pi)
-    return pt.where(x < 75, direct, (1 / 12 - 1 / (360 * large**2)) / large)
-
-
-def _log_rising(base: TensorVariable, count: TensorVariable) -> TensorVariable:
-    """The kernel `log_rising`. A difference of two `gammaln` would be noise at a huge base."""
-    growth = (base + count - 0.5) * pt.log1p(count / base) - count
-    return growth + _stirling_error(base + count) - _stirling_error(base)
-
-
 def _cell_terms(counts: TensorVariable, expected: TensorVariable, drift: Any) -> TensorVariable:
     """The part of each unit's log-likelihood that is free of its multiplier."""
     terms = counts * pt.log(pt.where(counts > 0, expected, 1.0)) - pt.gammaln(counts + 1)
-    return (terms if drift is None else terms + _log_rising(drift, counts)).sum(axis=1)
+    return (terms if drift is None else terms + log_rising(drift, counts, pt)).sum(axis=1)
 
 
 def _reduce(

@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
-from scipy import special
 
-from kelley.classical.glm import LINEAR, Glm
+from kelley.classical.glm import LINEAR, Glm, Regression, regress
+from kelley.data import formulas
 from kelley.kernels.outcomes import NO_OUTCOME
 from kelley.regression.priors import Priors
 
@@ -39,9 +38,31 @@ class Family(ABC):
     nodes = 0
     """The fewest quadrature nodes that it needs beside a measure that has no kernel."""
 
-    def check(self, values: np.ndarray, frame: pd.DataFrame, name: str) -> None:
-        """Refuse a value that cannot occur."""
-        self.textbook.check(values, frame, name)
+    has_intercept = True
+    """False where its own parameters take the intercept's place."""
+
+    def settled(self, left: str, frame: pd.DataFrame, priors: Priors) -> Family:
+        """The family that this name comes to, given the outcome's column and the user's priors."""
+        return self
+
+    def with_values(self, values: np.ndarray, name: str) -> Family:
+        """The same, once it has read the outcome."""
+        return self
+
+    def to_record(self) -> dict[str, Any]:
+        """What `from_record` needs besides the name."""
+        return {}
+
+    def from_record(self, saved: Mapping[str, Any]) -> Family:
+        return self
+
+    def read(self, left: str, frame: pd.DataFrame, **options: Any) -> np.ndarray:
+        """The outcome's values, checked. The options are those of `formulas.outcome`."""
+        return self.textbook.check(formulas.outcome(left, frame, **options), frame, left)
+
+    def regress(self, values: np.ndarray, matrix: np.ndarray, **options: Any) -> Regression:
+        """The textbook regression, with the options of `classical.glm.regress`."""
+        return regress(values, matrix, self.textbook, **options)
 
     def can_explain(self, seen: np.ndarray) -> bool:
         return bool(np.ptp(seen))
@@ -54,17 +75,24 @@ class Family(ABC):
         """Where the linear predictor roughly lies, and its unit, for default priors."""
         return float(self.textbook.link(np.nanmean(values))), 1.0
 
-    def add_parameters(self, priors: Priors, values: np.ndarray) -> dict[str, TensorVariable]:
-        """Add the parameters that it has besides the linear predictor."""
+    def add_parameters(
+        self, priors: Priors, values: np.ndarray, centre: Any = 0.0
+    ) -> dict[str, TensorVariable]:
+        """Add the parameters that it has besides the linear predictor, whose mean is `centre`."""
         return {}
 
     def conditions(self, parameters: Parameters) -> list[TensorVariable]:
         """What must hold of them, whatever support a user's prior has."""
         return []
 
-    @abstractmethod
     def logp(self, values: Any, predictor: Any, parameters: Parameters, xp: Any) -> Any:
         """Of each value. Blanks are filled with zeros, and the caller leaves them out."""
+        form = self.kernel_form(values, predictor, 0.0, parameters, xp)
+        return form.constant + self.kernel_logp(values, form.offset, form.shape, xp)
+
+    @abstractmethod
+    def kernel_logp(self, values: Any, predictor: Any, shape: Any, xp: Any) -> Any:
+        """What its kernel computes, in plain code."""
 
     def kernel_form(
         self, values: Any, offset: Any, slope: Any, parameters: Parameters, xp: Any
@@ -80,8 +108,3 @@ class Family(ABC):
         self, rng: np.random.Generator, predictor: np.ndarray, parameters: Parameters
     ) -> np.ndarray:
         """A new value for each element of `predictor`."""
-
-
-def functions(xp: Any) -> Any:
-    """Where `gammaln` and `softplus` are, for NumPy or PyTensor."""
-    return pt if xp is pt else special

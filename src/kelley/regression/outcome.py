@@ -30,8 +30,7 @@ class Outcome(NamedTuple):
 def read_outcome(
     left: str, frame: pd.DataFrame, family: Family, context: formulas.Context
 ) -> Outcome:
-    values = formulas.outcome(left, frame, context=context)
-    family.check(values, frame, left)
+    values = family.read(left, frame, context=context)
     seen = values[~np.isnan(values)]
     if not len(seen):
         raise ValueError(f"The outcome {frames.show(left)} is blank in every row.")

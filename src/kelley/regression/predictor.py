@@ -1,16 +1,17 @@
 """A linear predictor: a formula's right side, with coefficients whose prior suits any units."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 from scipy import linalg
 
-from kelley.data.formulas import Design
+from kelley.data.formulas import Context, Design, rebuild_design
 from kelley.graph.coordinates import transformed
 from kelley.graph.precomputed import shared
 from kelley.regression.priors import PRIOR_WIDTH, Priors, dimension, plain_name
@@ -55,13 +56,14 @@ class Predictor:
         *scales: Scale,
         matrices: Iterable[np.ndarray] | None = None,
         kept: Sequence[int] | None = None,
+        shift: TensorVariable | None = None,
     ) -> TensorVariable:
         """Add one coefficient for each term, in the data's units; by latent, if `scales` name them.
 
         The default prior is on the predictor itself: about its centre, each orthonormal direction
         of the design (or of the `matrices`, stacked) is Normal(0, `PRIOR_WIDTH` units). Terms with
         a user's prior keep their own coefficients, and the rest are orthogonalised around them.
-        Terms that are not `kept` get 0.
+        Terms that are not `kept` get 0, and `shift` moves the default prior's centre.
         """
         terms = self.design.terms
         if not terms:
@@ -73,6 +75,8 @@ class Predictor:
         offsets, maps, inverses = zip(
             *(self._affine(priors, x, root, kept) for x in scales), strict=True
         )
+        if shift is not None:
+            offsets = (offsets[0] + shift * shared(maps[0].any(axis=1)),)
         is_stacked = scales[0].latent is not None
         offset = pt.stack(offsets) if is_stacked else offsets[0]
         dims = ("latent", self.dim) if is_stacked else (self.dim,)
@@ -132,6 +136,20 @@ def linear_normal(
     return transformed(
         name, base, value_of, base_of, offset, shared(matrix), shared(inverse), dims=dims
     )
+
+
+def without_intercept(design: Design, reason: str) -> Design:
+    """The design with its factors coded as if it had one."""
+    if design.terms[:1] != ("Intercept",):
+        raise ValueError(f"{reason} Remove the `0 +` or `- 1`.")
+    by_term = ("terms", "formula_terms", "latent_factors")
+    cut = {name: getattr(design, name)[1:] for name in by_term}
+    return replace(design, matrix=design.matrix[:, 1:], recipe=design.recipe | {"first": 1}, **cut)
+
+
+def rebuild(recipe: Mapping[str, Any], frame: pd.DataFrame, context: Context) -> np.ndarray:
+    """A stored matrix for new rows."""
+    return rebuild_design(recipe, frame, context=context)[:, recipe.get("first", 0) :]
 
 
 def recipes(*predictors: Predictor) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from pytensor.tensor import TensorVariable
 
 from kelley.classical.estimates import interval_probability
 from kelley.data.frames import listing
+from kelley.graph.coordinates import transformed
 from kelley.graph.precomputed import INTERPRETED, shared
 from kelley.graph.record import model_record
 
@@ -91,6 +92,41 @@ class Priors:
         """A standard deviation of something that spreads by about `unit`."""
         default = partial(pm.HalfNormal, sigma=shared(PRIOR_WIDTH * unit))
         return self.variable(key, default, bounds=POSITIVE)
+
+    def spread(
+        self,
+        key: str,
+        scale: float,
+        power: int = 1,
+        *,
+        is_doubtful: bool = False,
+        bounds: tuple[float, float] = POSITIVE,
+    ) -> TensorVariable:
+        """`scale * x**power`, for a spread `x` that is standard exponential and so may be absent.
+
+        `is_doubtful` favours that more: the distribution function is the exponential's square root.
+        """
+
+        # Sampled as a normal quantile: its logarithm has a long tail where spread is absent.
+        def value_of(z: Any, scale: Any) -> TensorVariable:
+            below, above = pt.erfc(-z / np.sqrt(2)) / 2, pt.erfc(z / np.sqrt(2)) / 2
+            odds = below**2 / (above * (1 + below)) if is_doubtful else below / above
+            return scale * pt.log1p(odds) ** power
+
+        def quantile_of(value: Any, scale: Any) -> TensorVariable:
+            share = -pt.expm1(-((value / scale) ** (1 / power)))
+            return -np.sqrt(2) * pt.erfcinv(2 * (pt.sqrt(share) if is_doubtful else share))
+
+        def default(name: str, dims: Any) -> TensorVariable:
+            return transformed(name, pm.Normal.dist(), value_of, quantile_of, shared(float(scale)))
+
+        return self.variable(key, default, bounds=bounds)
+
+    def is_zero(self, key: str) -> bool:
+        """Whether the user fixed `key` at 0, which removes it from the model."""
+        is_zero = self.has(key) and np.array_equal(self._given[key], 0)
+        self._used.update([key] * is_zero)
+        return is_zero
 
     def make(
         self, key: str, name: str, dims: tuple[str] | None, bounds: tuple[float, float] = _ANY

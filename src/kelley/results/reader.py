@@ -10,12 +10,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from kelley.data import formulas, frames
+from kelley.data import frames
 from kelley.data.labels import decode_index
 from kelley.data.limits import refuse_many_draws
 from kelley.data.survey_variance import SurveyDesign, stored_design
 from kelley.graph.observed import OBSERVED
 from kelley.graph.record import RECORD, UNIT_OF_ROW, decode_record
+from kelley.regression.predictor import rebuild
+from kelley.regression.spread import PATTERNS, patterns_of
 from kelley.results.batches import as_batch, batches, in_threads
 from kelley.results.summaries import THIN
 
@@ -130,15 +132,21 @@ class Fit:
             frame, keep_empty=keep_empty, trust=trusted + frames.trusted(frame)
         )
         recipes = self.record["recipes"].items()
-        return frame, {
-            name: formulas.rebuild_design(x, frame, context=self.context) for name, x in recipes
-        }
+        return frame, {name: rebuild(x, frame, self.context) for name, x in recipes}
 
     def parameters(self, at: int | np.ndarray) -> dict[str, np.ndarray]:
         """One draw, or a batch of draws, of what the likelihood reads besides per-person values."""
         names = [x for x in self.record["parameters"] if x not in self.record["per_person"]]
         draws = {name: self.draws(name)[at] for name in names}
-        return {name: as_batch(x) for name, x in draws.items()} if np.ndim(at) else draws
+        draws = {name: as_batch(x) for name, x in draws.items()} if np.ndim(at) else draws
+        return draws | self.constants
+
+    @cached_property
+    def constants(self) -> dict[str, np.ndarray]:
+        """What the likelihood reads of the fitted sample as a whole."""
+        if "spread" not in self.record.get("recipes", ()):
+            return {}
+        return dict(zip(PATTERNS, patterns_of(self.data("spread"), self.weights), strict=True))
 
     def for_every_draw(
         self,

@@ -43,8 +43,9 @@ def unpack(packed: Any, index: Any, corner: float, xp: Any) -> Any:
     return xp.concatenate([lead, packed], axis=-1)[..., index]
 
 
-def errors_of(moments: Any, inverse: Any, index: Any, first: Any, second: Any, xp: Any) -> Any:
+def errors_of(moments: Any, inverse: Any, layout: Sequence[Any], xp: Any) -> Any:
     """How far the whitened `moments` lie from the sample's, whose root has this `inverse`."""
+    index, first, second = layout
     change = (unpack(moments, index, 1.0, xp) @ inverse)[..., first, second]
     is_sd = first >= second
     return xp.where(is_sd, 2 * xp.log(xp.where(is_sd, change, 1.0)), change)
@@ -57,7 +58,7 @@ def shift_and_tilt(parameters: Mapping[str, Any], xp: Any) -> tuple[Any, Any]:
     if xp is pt and (z := sampled_coordinates(moments)) is not None:
         shift = z / parameters["size"]
     else:
-        shift = errors_of(moments, parameters["whitener"], *layout, xp) @ to_tilt
+        shift = errors_of(moments, parameters["whitener"], layout, xp) @ to_tilt
     return shift, unpack(shift @ to_tilt, layout[0], 0.0, xp)
 
 
@@ -132,7 +133,7 @@ def _add_moments(base: TensorVariable, *arrays: Any) -> TensorVariable:
         return (unpack(change, index, 1.0, pt) @ root)[first, second]
 
     def base_of(moments: Any, _: Any, to_base: Any, __: Any, inverse: Any, *layout: Any) -> Any:
-        return to_base @ errors_of(moments, inverse, *layout, pt)
+        return to_base @ errors_of(moments, inverse, layout, pt)
 
     inputs = *arrays[:-1], *arrays[-1].values()
     return transformed("applicant_moments", base, value_of, base_of, *inputs, dims="moment")

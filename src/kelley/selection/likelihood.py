@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.distributions.dist_math import normal_lcdf
 from pytensor.tensor import TensorVariable
 from scipy import special
 
 from kelley.graph.observed import Arrays, Likelihood, Tensors
 from kelley.graph.precomputed import precompute
 from kelley.graph.rows import Rows, distinct, masked, summarised
+from kelley.graph.special import log_normal_cdf
 from kelley.regression.families.bernoulli import Bernoulli
 from kelley.regression.families.gaussian import FAMILY as GAUSSIAN
 from kelley.regression.family import Family, Parameters
@@ -25,9 +25,8 @@ class Probit(Bernoulli):
     def link_scale(self, values: np.ndarray) -> tuple[float, float]:
         return special.ndtri(np.nanmean(values)), 1.0
 
-    def logp(self, values: Any, predictor: Any, parameters: Parameters, xp: Any) -> Any:
-        signed = (2 * values - 1) * predictor
-        return normal_lcdf(0.0, 1.0, signed) if xp is pt else special.log_ndtr(signed)
+    def kernel_logp(self, values: Any, predictor: Any, shape: Any, xp: Any) -> Any:
+        return log_normal_cdf((2 * values - 1) * predictor, xp)
 
     def mean(self, predictor: np.ndarray, parameters: Parameters) -> np.ndarray:
         return special.ndtr(predictor)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,25 +11,32 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from kelley.classical.arguments import one_of
 from kelley.data import frames
+from kelley.data.formulas import Design
 from kelley.data.labels import encode_index
 from kelley.data.limits import refuse_large_data
 from kelley.graph.observed import observe
 from kelley.graph.precomputed import shared
 from kelley.graph.units import Units, finish
+from kelley.latent import flexible
 from kelley.latent.builders.latent_priors import add_correlations, add_sds
-from kelley.latent.likelihood import Integrand, Latent, LatentLikelihood
+from kelley.latent.integral import Integrand
+from kelley.latent.likelihood import LatentLikelihood
 from kelley.latent.measures.measure import Measure
 from kelley.latent.measures.population import Population
+from kelley.latent.terms import Latent
 from kelley.regression.predictor import Predictor, Scale, recipes
 from kelley.regression.priors import Priors, dimension, from_prior
+from kelley.regression.spread import Spread
 
 _MOST_GROUPS, _MOST_PEOPLE = 60, 200
-_DIMS = {"chain", "draw", "row", "person", "column", "term", "latent", "item", "score"}
+_DIMS = {"chain", "draw", "row", "person", "column", "term", "latent", "item", "score", "spread"}
 _DATA = {"observed", "design", "conditioning", "reference", "Intercept"}
 _VARIABLES = (
     {"coef", "conditioning_coef", "effect_per_sd", "latent_sd", "latent_corr", "residual_sd"}
-    | {"reliability", "error_sd", "paradox_gap", "loading", "nu"}
+    | {"reliability", "error_sd", "paradox_gap", "loading", "nu", "dispersion", "cutpoint"}
+    | {"latent_spread", "residual_spread", "latent_skew", *flexible.KEYS}
     | {"discrimination", "difficulty", "guessing", "threshold"}
 )
 
@@ -106,17 +114,23 @@ class LatentModel:
         predictors: Sequence[Predictor],
         priors: Priors,
         marginalize: bool,
+        spread: Design | None,
+        distribution: str,
     ) -> None:
         """The last of the `predictors` conditions the latents."""
         refuse_conflicts(frame, likelihood.latents, values, predictors)
         self.frame, self.values, self.priors = frame, values, priors
         self.names = [latent.name for latent in likelihood.latents]
         self.own_priors = [name for name in self.names if priors.has(name)]
+        one_of("distribution", distribution, ("flexible", "normal"))
+        tested = [x.name for x in likelihood.latents if x.measure.has_curves]
+        if distribution == "flexible" and len(tested) == 1 and tested[0] not in self.own_priors:
+            likelihood = replace(likelihood, flexible=tested[0])
         is_explicit = not marginalize or self.own_priors
         self.likelihood = (
             replace(likelihood, sampled=self.names) if is_explicit else likelihood.integrated()
         )
-        self.predictors = predictors
+        self.conditioning, self.predictors = predictors[-1], list(predictors)
         self.parameters: dict[str, TensorVariable] = {}
         self.is_observed = ~np.isnan(values).all(axis=1)
         if not self.is_observed.any():
@@ -124,7 +138,12 @@ class LatentModel:
         self.units = Units.one_per_row(self.is_observed)
 
         self.stored = {predictor.data: predictor.store() for predictor in predictors}
-        grouping = [column for predictor in predictors for column in predictor.design.columns]
+        self.spread = spread and Spread(spread, self.units)
+        self.constants = self.spread.constants if self.spread else {}
+        if self.spread:
+            self.stored["spread"] = self.spread.stored
+            self.predictors.append(self.spread.predictor)
+        grouping = [column for predictor in self.predictors for column in predictor.design.columns]
         for latent in likelihood.latents:
             for key, array in latent.measure.row_data(frame).items():
                 name = f"{latent.name}_{key}"
@@ -140,7 +159,7 @@ class LatentModel:
     def add_latents(self) -> None:
         """Add the latents' regression and spread, any that are sampled, and their measures."""
         pm.modelcontext(None).add_coord("latent", self.names)
-        latents, conditioning = self.likelihood.latents, self.predictors[-1]
+        latents, conditioning = self.likelihood.latents, self.conditioning
         is_by_latent = self.likelihood.family is not None
         scales = [
             Scale(m.origin, m.unit, not m.sets_location, name if is_by_latent else None)
@@ -152,20 +171,18 @@ class LatentModel:
         sds = self.parameters["latent_sd"] = add_sds(self.priors, latents)
         if len(latents) > 1:
             self.parameters["latent_corr"] = add_correlations(self.priors, self.names)
-        normal = self.likelihood.prior(self.likelihood.data(self.stored), self.parameters)
-        self.draws = {}
-        for name in self.likelihood.sampled:
-            moments = {"mu": normal.means[name], "sigma": pt.sqrt(normal.variance(name))}
-            prior = self.priors.given(name) if name in self.own_priors else pm.Normal
-            if not callable(prior):
-                raise TypeError(
-                    f"`priors[{name!r}]` must be a function `(name, mu=, sigma=, dims=)`."
-                )
-            value = from_prior(prior, f"`priors[{name!r}]`", name, ("row",), **moments)
-            if name not in pm.modelcontext(None).named_vars:
-                value = pm.Deterministic(name, value, dims="row")
-            self.draws[name], self.parameters[name] = value, self.units.of(value)
-            normal = normal.given(name, value)
+        ratios = [lambda among: 1.0] * len(latents)
+        if self.spread:
+            spreads = self.parameters["latent_spread"] = self.spread.add(
+                self.priors, "latent_spread", self.names
+            )
+            ratios = [
+                partial(self.spread.mean_square_ratio, spreads[at]) for at in range(len(latents))
+            ]
+        if self.likelihood.flexible is not None:
+            self.parameters |= flexible.add_shape(self.priors)
+            pm.Deterministic("latent_skew", flexible.shape_of(self.parameters, pt).skewness[0])
+        self._add_sampled()
         self.populations = [
             Population(
                 latent.name,
@@ -176,6 +193,7 @@ class LatentModel:
                 coef[at] if is_by_latent else coef,
                 sds[at],
                 self.draws[latent.name] if latent.name in self.own_priors else None,
+                ratios[at],
             )
             for at, latent in enumerate(latents)
         ]
@@ -193,11 +211,13 @@ class LatentModel:
             self.values if self.is_observed.all() else self.values[self.is_observed],
             weights=self.units.weights,
             data=likelihood.data({k: self.units.of(v) for k, v in self.stored.items()}),
-            parameters=self.parameters,
+            parameters=self.parameters | self.constants,
             dims=("person", "column"),
         )
         record = {
             "family": likelihood.family and likelihood.family.name,
+            "family_state": likelihood.family and likelihood.family.to_record(),
+            "flexible": likelihood.flexible,
             "factors": likelihood.factors,
             "plain": list(likelihood.plain),
             "latents": [
@@ -213,6 +233,29 @@ class LatentModel:
         }
         record |= recipes(*self.predictors) | fields
         finish(builder, self.frame, self.priors.settled(), record, tuple(likelihood.sampled))
+
+    def _add_sampled(self) -> None:
+        likelihood, self.draws = self.likelihood, dict[str, TensorVariable]()
+        normal = likelihood.prior(
+            likelihood.data(self.stored), self.parameters | self.constants, pt
+        )
+        for name in sorted(likelihood.sampled, key=lambda name: name != likelihood.flexible):
+            moments = {"mu": normal.means[name], "sigma": pt.sqrt(normal.variance(name))}
+            prior = (
+                partial(flexible.add_latent, self.parameters)
+                if name == likelihood.flexible
+                else pm.Normal
+            )
+            prior = self.priors.given(name) if name in self.own_priors else prior
+            if not callable(prior):
+                raise TypeError(
+                    f"`priors[{name!r}]` must be a function `(name, mu=, sigma=, dims=)`."
+                )
+            value = from_prior(prior, f"`priors[{name!r}]`", name, ("row",), **moments)
+            if name not in pm.modelcontext(None).named_vars:
+                value = pm.Deterministic(name, value, dims="row")
+            self.draws[name], self.parameters[name] = value, self.units.of(value)
+            normal = normal.given(name, value)
 
     def _add_measures(self) -> None:
         kinds = [type(latent.measure) for latent in self.likelihood.latents]
@@ -250,10 +293,8 @@ class LatentModel:
         value = self.values[rows].copy()
         value[:, latent.columns.stop :] = np.nan
         mean = shared(population.conditioning[rows]) @ population.coef
-        integrand = Integrand(latent, {}, mean, variance, 0.0, 0.0)
-        _, nodes, log_weights = self.likelihood.quadrature(
-            shared(value), integrand, self.parameters
-        )
+        integrand = Integrand(latent, None, {}, (mean, variance, 0.0, 0.0, 0.0))
+        _, nodes, log_weights = integrand.quadrature(shared(value), self.parameters)
         weights = pt.exp(log_weights)
         deviations = nodes - (weights * nodes).sum(axis=1, keepdims=True)
         return 1 - (weights * deviations**2).sum(axis=1).mean() / variance

@@ -11,7 +11,7 @@ from pytensor.tensor import TensorVariable
 
 from kelley.graph.coordinates import transformed
 from kelley.graph.precomputed import shared
-from kelley.latent.likelihood import Latent
+from kelley.latent.terms import Latent
 from kelley.regression.priors import POSITIVE, PRIOR_WIDTH, Priors
 
 
@@ -38,7 +38,7 @@ def add_correlations(priors: Priors, names: Sequence[str]) -> TensorVariable:
 
     def convert(given: TensorVariable, is_partial: bool) -> TensorVariable:
         """From partial correlations, each given the latents before its pair, or back to them."""
-        partials, results = {}, []
+        partials, results = dict[tuple[int, int], Any](), []
         for at, (first, second) in enumerate(pairs):
             value = given[at]
             for earlier in reversed(range(first)) if is_partial else range(first):

@@ -14,12 +14,15 @@ from kelley.data.formulas import Design
 from kelley.graph.precomputed import shared
 from kelley.graph.settings import new_model
 from kelley.latent.builders.latent_model import LatentModel, bind_latents, check_latents
-from kelley.latent.likelihood import Latent, LatentLikelihood, change_over_sd, factors_value
+from kelley.latent.likelihood import LatentLikelihood
 from kelley.latent.measures.measure import Measure
+from kelley.latent.terms import Latent, change_over_sd, factors_value
 from kelley.regression.families import family_named
+from kelley.regression.families.gaussian import Gaussian
 from kelley.regression.outcome import read_outcome
-from kelley.regression.predictor import Predictor, Scale
+from kelley.regression.predictor import Predictor, Scale, without_intercept
 from kelley.regression.priors import Priors
+from kelley.regression.spread import read_spread
 
 
 def mese(
@@ -30,6 +33,8 @@ def mese(
     family: str = "gaussian",
     conditioning: str | None = None,
     reference: str | None = None,
+    spread: str | None = None,
+    distribution: str = "flexible",
     marginalize: bool = True,
     priors: Mapping[str, Any] | None = None,
     trust: Sequence[Any] = (),
@@ -54,12 +59,20 @@ def mese(
     latent
         The measure of each latent that the formula names. Without it, an ordinary regression.
     family
-        `"gaussian"`, `"student"` (heavy tails), `"bernoulli"` (logit link) or `"poisson"`
-        (log link).
+        `"gaussian"`, `"student"` (heavy tails), `"bernoulli"` (logit link), `"ordinal"`
+        (cumulative logit), or `"poisson"` (log link). Counts may be overdispersed, so
+        `"negbinomial"` is the same model; `priors={"dispersion": 0}` makes it plain Poisson.
     conditioning
         The right side of the latents' own regression. By default, every error-free term.
     reference
         A boolean column marking the people whose SD `effect_per_sd` uses. By default, everyone.
+    spread
+        The right side of a regression for the log SDs of the latents and residuals, which is shrunk
+        towards equal SDs. By default, the binary and categorical main effects that have up to 12
+        levels. `"1"` gives everyone the same.
+    distribution
+        Of an item latent about its regression: `"flexible"` may be skewed or heavy-tailed and is
+        shrunk towards `"normal"`. Two or more item latents are normal.
     marginalize
         Integrate the latents out wherever one integral does it. False keeps them as variables.
     priors
@@ -73,7 +86,8 @@ def mese(
     -------
     pm.Model
         With the variables `coef`, `effect_per_sd`, `latent_sd`, `reliability`, `latent_corr`,
-        `conditioning_coef`, `residual_sd` and the measures' own.
+        `conditioning_coef`, `latent_spread`, `latent_skew`, the measures' own, and the family's:
+        `residual_sd`, `residual_spread`, `nu`, `dispersion` or `cutpoint`.
 
     Examples
     --------
@@ -85,17 +99,23 @@ def mese(
     >>> model.coords["term"]
     ('Intercept', 'skill', 'focal')
     """
-    distribution, measures = family_named(family), check_latents({} if latent is None else latent)
+    kind, measures = family_named(family), check_latents({} if latent is None else latent)
     left, right = formulas.split_formula(formula)
-    formulas.warn_of_unused_context(context, formula, conditioning)
+    formulas.warn_of_unused_context(context, formula, conditioning, spread)
     frame, choices = frames.read_frame(data, trust=trust), Priors(priors)
     if left in measures:
         raise ValueError(f"The outcome {left!r} is a latent. Use `true_score` for that.")
-    outcome = read_outcome(left, frame, distribution, context)
+    kind = kind.settled(left, frame, choices)
+    outcome = read_outcome(left, frame, kind, context)
+    kind = kind.with_values(outcome.values, left)
     design = formulas.build_design(right, frame, latents=measures, context=context)
     outcome.refuse_as_covariate(design.columns)
     _check_latent_terms(design, measures, marginalize and not any(map(choices.has, measures)))
 
+    if not kind.has_intercept:
+        design = without_intercept(
+            design, f"With `family={family!r}` the cutpoints take the intercept's place."
+        )
     predictors = [Predictor(design)]
     if measures:
         if conditioning is None:
@@ -113,21 +133,36 @@ def mese(
             "`conditioning`, `reference` and `marginalize` describe latents. Pass `latent=` too."
         )
 
+    by = None
+    if measures or isinstance(kind, Gaussian):
+        by = read_spread(spread, [x.design for x in predictors], frame, measures, context)
+        outcome.refuse_as_covariate(by.columns if by else ())
+    elif spread is not None and spread != "1":
+        raise ValueError(
+            f"With `family={family!r}` and no latent, `spread` has no SD to describe. Drop it."
+        )
+
     latents, values = bind_latents(measures, frame, taken=[left])
     values = np.column_stack([values, outcome.values])
     is_free = np.array([not factors for factors in design.latent_factors], bool)
     free_terms = np.array(design.terms)[is_free].tolist()
-    distribution.warn_of_design(outcome.values, design.matrix[:, is_free], free_terms)
+    kind.warn_of_design(outcome.values, design.matrix[:, is_free], free_terms)
     plain = np.flatnonzero(~is_free & (design.matrix == 1).all(axis=0)).tolist()
-    likelihood = LatentLikelihood(latents, (), distribution, design.latent_factors, plain)
+    likelihood = LatentLikelihood(latents, (), kind, design.latent_factors, plain)
     with new_model() as model:
-        parts = LatentModel(frame, likelihood, values, predictors, choices, marginalize)
-        parts.parameters["coef"] = predictors[0].add_coefficients(
-            choices,
-            Scale(*distribution.link_scale(outcome.values)),
-            matrices=_stand_in_designs(design, latents, values),
+        parts = LatentModel(
+            frame, likelihood, values, predictors, choices, marginalize, by, distribution
         )
-        parts.parameters |= distribution.add_parameters(choices, outcome.values)
+        matrices = list(_stand_in_designs(design, latents, values))
+        means = np.mean([matrix.mean(axis=0) for matrix in matrices], axis=0)
+        coef = parts.parameters["coef"] = predictors[0].add_coefficients(
+            choices,
+            Scale(*kind.link_scale(outcome.values)),
+            matrices=matrices if kind.has_intercept else (matrix - means for matrix in matrices),
+        )
+        parts.parameters |= kind.add_parameters(choices, outcome.values, shared(means) @ coef)
+        if parts.spread and isinstance(kind, Gaussian):
+            parts.parameters["residual_spread"] = parts.spread.add(choices, "residual_spread")
         if latents:
             parts.add_latents()
             _add_effect_per_sd(parts, design, _reference_rows(frame, reference))

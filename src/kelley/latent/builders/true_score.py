@@ -12,6 +12,7 @@ from kelley.latent.likelihood import LatentLikelihood
 from kelley.latent.measures.measure import Measure
 from kelley.regression.predictor import Predictor
 from kelley.regression.priors import Priors
+from kelley.regression.spread import read_spread
 
 
 def true_score(
@@ -19,6 +20,8 @@ def true_score(
     data: Any,
     *,
     latent: Mapping[str, Measure],
+    spread: str | None = None,
+    distribution: str = "flexible",
     marginalize: bool = True,
     priors: Mapping[str, Any] | None = None,
     trust: Sequence[Any] = (),
@@ -43,6 +46,13 @@ def true_score(
         distribution for their covariates.
     latent
         The latent's name and its measure.
+    spread
+        The right side of a regression for the log SDs of the latent, which is shrunk
+        towards equal SDs. By default, the binary and categorical main effects that have up to 12
+        levels. `"1"` gives everyone the same.
+    distribution
+        Of an item latent about its regression: `"flexible"` may be skewed or heavy-tailed and is
+        shrunk towards `"normal"`.
     marginalize
         False keeps the latent as a variable.
     priors
@@ -55,8 +65,9 @@ def true_score(
     Returns
     -------
     pm.Model
-        With the variables `coef`, `latent_sd`, `reliability` and the measure's own. With a
-        `Score`, `paradox_gap` is each term's true gap between people with the same observed score.
+        With the variables `coef`, `latent_sd`, `latent_spread`, `reliability` and the measure's
+        own. `Items` add `latent_skew`. With a `Score`, `paradox_gap` is each term's true gap
+        between people with the same observed score.
 
     Examples
     --------
@@ -68,7 +79,7 @@ def true_score(
     """
     measures, choices = check_latents(latent), Priors(priors)
     left, right = formulas.split_formula(formula)
-    formulas.warn_of_unused_context(context, formula)
+    formulas.warn_of_unused_context(context, formula, spread)
     if list(measures) != [left]:
         raise ValueError(
             f"`latent` must hold just the formula's left side, {left!r}, but has "
@@ -79,10 +90,13 @@ def true_score(
     design = formulas.build_design(right, frame, latents=measures, context=context)
     if any(design.latent_factors):
         raise ValueError(f"The latent {left!r} cannot be on both sides of the formula.")
+    by = read_spread(spread, [design], frame, measures, context)
     latents, values = bind_latents(measures, frame)
     with new_model() as model:
         likelihood = LatentLikelihood(latents, (), None, (), ())
-        parts = LatentModel(frame, likelihood, values, [Predictor(design)], choices, marginalize)
+        parts = LatentModel(
+            frame, likelihood, values, [Predictor(design)], choices, marginalize, by, distribution
+        )
         parts.add_latents()
         if latents[0].measure.is_normal:
             gap = (1 - parts.reliability[0]) * parts.parameters["coef"]

@@ -11,7 +11,6 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from kelley.graph.coordinates import rescaled, transformed
 from kelley.graph.kernel_ops import CompiledOp
 from kelley.graph.precomputed import shared
 from kelley.kernels.curves import Test, information, log_probabilities
@@ -26,6 +25,7 @@ from kelley.latent.measures.item_table import (
 from kelley.latent.measures.measure import Measure, Parameters
 from kelley.latent.measures.ml_scores import expected_scores, ml_scores
 from kelley.latent.measures.population import Population
+from kelley.regression.ordered import add_ordered
 from kelley.regression.priors import Prior, Priors
 
 _COMMON_SLOPE_KINDS = ("rasch", "pcm")
@@ -256,31 +256,10 @@ class Items(Measure):
         offsets = np.flatnonzero(chosen) - self.first_step[owners] - counts // 2
         is_gap = self._are("graded")[owners] & (offsets != 0)
         spread = pt.sqrt(slopes[shared(owners)] ** -2 + shared(self.unit**2 / _LOGISTIC_VARIANCE))
-        if not is_gap.any():
-            base = pm.Normal.dist(0.0, 3.0, shape=shared(len(owners)))
-            return rescaled(name, base, shared(self.origin), spread, dims)
-        at, sides = np.arange(len(owners)), np.sign(offsets) * is_gap
-        layout = map(
-            shared, (self.origin, is_gap, at - offsets * is_gap, at + (sides > 0), at - sides)
-        )
-        base = pm.Normal.dist(0.0, shared(np.where(is_gap, 1.2, 3.0)))
-        return transformed(name, base, _ordered_steps, _logits_and_gaps, spread, *layout, dims=dims)
+        return add_ordered(name, offsets * is_gap, shared(self.origin), spread, dims)
 
     def conditions(self, parameters: Parameters) -> list[TensorVariable]:
         return [parameters["guessing"] >= 0] if "guessing" in parameters else []
-
-
-def _ordered_steps(
-    z: Any, spread: Any, origin: Any, is_gap: Any, middle: Any, end: Any, _: Any
-) -> Any:
-    """From each item's `middle` logit, and the logs of the gaps that lead out to the others."""
-    passed = pt.concatenate([pt.zeros(1), (is_gap * pt.exp(z)).cumsum()])
-    return origin + spread * (z[middle] + passed[end] - passed[middle])
-
-
-def _logits_and_gaps(steps: Any, spread: Any, origin: Any, is_gap: Any, *places: Any) -> Any:
-    logits = (steps - origin) / spread
-    return pt.where(is_gap, pt.log(abs(logits - logits[places[-1]])), logits)
 
 
 def _merged(

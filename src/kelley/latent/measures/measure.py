@@ -9,6 +9,7 @@ from pytensor.tensor import TensorVariable
 
 from kelley.data.screening import measurements
 from kelley.kernels.curves import Test
+from kelley.latent.measures.bounds import Bounds
 from kelley.latent.measures.population import Population
 from kelley.regression.priors import Priors
 
@@ -21,6 +22,7 @@ class Indicator(NamedTuple):
     intercept: Any
     loading: Any
     error_sd: Any
+    bounds: Bounds | None = None
 
 
 class Measure:
@@ -55,6 +57,8 @@ class Measure:
     """True if it gives `indicators`, so that its latent has a closed form."""
     has_curves = False
     """True if it gives `curves`, so that the kernels can integrate its latent."""
+    column_bounds: Sequence[Bounds | None] = ()
+    """The floor and ceiling of each of its `indicators`, if any has one."""
 
     def parameters(self, priors: Priors) -> dict[str, TensorVariable]:
         """Create the measure's model variables, each through `priors.variable`."""

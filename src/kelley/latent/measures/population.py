@@ -1,6 +1,8 @@
 """A latent's distribution over the sample, as its measure may need it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,6 +28,9 @@ class Population:
     draws: TensorVariable | None = None
     """Each row's latent under a user's own distribution, whose `sd` is only a scale."""
 
+    mean_square_ratio: Callable[[np.ndarray], Any] = lambda among: 1.0
+    """Under `spread`, the residual's variance among some rows over that in the whole sample."""
+
     def mean(self, among: np.ndarray) -> TensorVariable:
         return self.units.means(self.conditioning, among) @ self.coef
 
@@ -33,7 +38,7 @@ class Population:
         """Among some rows, or pooled within groups, with the covariates' part included."""
         if self.draws is None:
             _, root = self.units.moments(self.conditioning, among, groups)
-            return self.sd**2 + ((root @ self.coef) ** 2).sum()
+            return self.sd**2 * self.mean_square_ratio(among) + ((root @ self.coef) ** 2).sum()
         rows = np.flatnonzero(among)
         codes = np.zeros(len(rows), int) if groups is None else groups[rows]
         draws, sizes = self.draws[shared(rows)], np.maximum(np.bincount(codes), 1.0)

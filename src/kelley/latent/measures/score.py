@@ -16,6 +16,7 @@ from kelley.data.collinearity import least_squares
 from kelley.graph.coordinates import rescaled
 from kelley.graph.precomputed import precompute, shared
 from kelley.latent.measures import score_checks
+from kelley.latent.measures.bounds import Bounds, find_bounds, read_limits, within_limits
 from kelley.latent.measures.measure import Indicator, Measure, Parameters
 from kelley.latent.measures.population import Population
 from kelley.regression.priors import Prior, Priors, from_prior
@@ -39,9 +40,14 @@ class Score(Measure):
     within
         A column of groups. `reliability` then refers to the pooled variance within them.
     kind
-        For replicates: `"parallel"` (the default) share one scale and error SD. `"congeneric"`
-        each have their own error SD, and after the first their own `loading` and
-        `score_intercept`.
+        For replicates: `"parallel"` (the default) share one scale and error SD, and each after the
+        first has its own `score_intercept`. `"congeneric"` also have their own `loading` and error
+        SD.
+    bounds
+        The floor and ceiling, such as `(0, 100)` or `(None, 100)`. A score at one is censored: it
+        says only that the value lies there or beyond. `"auto"` finds a bound where the highest or
+        lowest value adjoins the rest and holds clearly too many rows. None takes every score as it
+        stands.
 
     Notes
     -----
@@ -67,6 +73,7 @@ class Score(Measure):
         *,
         within: Any = None,
         kind: str | None = None,
+        bounds: Any = "auto",
     ) -> None:
         is_list = isinstance(column, Sequence | pd.Index | np.ndarray) and not isinstance(
             column, str
@@ -74,6 +81,7 @@ class Score(Measure):
         self.columns = list(column) if is_list else [column]
         self.reliability, self.se, self.within = reliability, se, within
         self.kind = kind or ("parallel" if len(self.columns) > 1 else None)
+        self.bounds, self._limits = bounds, read_limits(bounds)
         score_checks.check_arguments(self.columns, reliability, se, within, self.kind)
 
     @property
@@ -87,6 +95,9 @@ class Score(Measure):
             if distinct < (1 if self.se is not None else 2):
                 problem = "is constant" if distinct else "has no value with a finite SE"
                 raise ValueError(f"The score {frames.show(name)} {problem}. Check the column.")
+        if self.bounds is not None:
+            found = [find_bounds(column, self._limits) for column in values.T]
+            bound.column_bounds = found if any(found) else ()
         bound._means, bound._sds = np.nanmean(values, axis=0), np.nanstd(values, axis=0)
         if self.se is not None:
             errors = self.errors(frame)[~np.isnan(values[:, 0])]
@@ -101,6 +112,9 @@ class Score(Measure):
 
     def read(self, frame: pd.DataFrame) -> np.ndarray:
         values = super().read(frame)
+        if self._limits is not None:
+            for at, name in enumerate(self.columns):
+                values[:, at] = within_limits(frame, name, values[:, at], self._limits)
         if self.se is not None:
             values[np.isinf(self.errors(frame))] = np.nan
         return values
@@ -174,17 +188,19 @@ class Score(Measure):
                 "error_sd", error_prior, labels, dim="score", bounds=(0, np.inf)
             )
         }
+
+        def later(key: str, centre: Any, scale: Any) -> TensorVariable:
+            base = pm.Normal.dist(0.0, 2.5, shape=shared(len(names) - 1))
+            default = partial(rescaled, base=base, centre=centre, scale=scale)
+            return priors.variable(key, default, names[1:], dim="later_score")
+
         if is_congeneric:
             sds = shared(self._sds[1:])
-
-            def later(key: str, centre: Any, scale: Any) -> TensorVariable:
-                base = pm.Normal.dist(0.0, 2.5, shape=shared(len(names) - 1))
-                default = partial(rescaled, base=base, centre=centre, scale=scale)
-                return priors.variable(key, default, names[1:], dim="later_score")
-
             made["loading"] = later("loading", 0.0, sds / shared(self.unit))
             centre = shared(self._means[1:]) - made["loading"] * shared(self.origin)
             made["score_intercept"] = later("score_intercept", centre, sds)
+        elif self.kind == "parallel" and not priors.is_zero("score_intercept"):
+            made["score_intercept"] = later("score_intercept", 0.0, shared(self.unit / 2.5))
         return made
 
     def stated_error_sd(self, population: Population, prior_name: str) -> TensorVariable:
@@ -212,32 +228,46 @@ class Score(Measure):
         return [] if self.has_row_errors else [parameters["error_sd"] >= 0]
 
     def indicators(self, parameters: Parameters) -> list[Indicator]:
-        error_sd = parameters["error_sd"]
-        first = Indicator(0.0, 1.0, parameters["se"] if "se" in parameters else error_sd[0])
-        if self.kind != "congeneric":
-            return [first] * len(self.columns)
-        intercepts, loadings = parameters["score_intercept"], parameters["loading"]
-        later = range(len(self.columns) - 1)
-        return [first, *(Indicator(intercepts[at], loadings[at], error_sd[at + 1]) for at in later)]
+        error_sds, indicators = parameters["error_sd"], []
+        for at, bounds in enumerate(self.column_bounds or [None] * len(self.columns)):
+            intercept, loading = (
+                parameters[key][at - 1] if at and key in parameters else first
+                for key, first in (("score_intercept", 0.0), ("loading", 1.0))
+            )
+            error_sd = (
+                parameters["se"]
+                if "se" in parameters
+                else error_sds[at * (self.kind == "congeneric")]
+            )
+            indicators.append(Indicator(intercept, loading, error_sd, bounds))
+        return indicators
 
     def expected(self, latent: np.ndarray, parameters: Parameters) -> np.ndarray:
-        return np.stack(
-            [a + b * latent[..., 0] for a, b, _ in self.indicators(parameters)], axis=-1
-        )
+        columns = [
+            (bounds or Bounds()).expected(intercept + loading * latent[..., 0], sd)
+            for intercept, loading, sd, bounds in self.indicators(parameters)
+        ]
+        return np.stack(columns, axis=-1)
 
     def draw(
         self, rng: np.random.Generator, latent: np.ndarray, parameters: Parameters
     ) -> np.ndarray:
         columns = [
-            rng.normal(a + b * latent[..., 0], sd) for a, b, sd in self.indicators(parameters)
+            (bounds or Bounds()).recorded(rng.normal(intercept + loading * latent[..., 0], sd))
+            for intercept, loading, sd, bounds in self.indicators(parameters)
         ]
         return np.stack(columns, axis=-1)
+
+    def observed_score(self, values: np.ndarray, parameters: Parameters) -> np.ndarray:
+        if self.kind == "parallel":
+            values = values - [indicator.intercept for indicator in self.indicators(parameters)]
+        return self.raw_score(values)
 
     def marginal_reliability(self, population: Population, parameters: Parameters) -> Any:
         """Of the best combination of all the columns."""
         indicators = self.indicators(parameters)
         if self.kind == "congeneric":
-            error = 1 / sum((loading / sd) ** 2 for _, loading, sd in indicators)
+            error = 1 / sum((x.loading / x.error_sd) ** 2 for x in indicators)
         else:
             error = indicators[0].error_sd ** 2 / len(indicators)
         return population.sd**2 / (population.sd**2 + error)
@@ -245,13 +275,20 @@ class Score(Measure):
     def to_record(self) -> dict[str, Any]:
         """What the likelihood and new rows need; the rest is in the fit's variables."""
         se = self.se if self.has_row_errors or self.se is None else float(self.se)
-        saved = {"columns": list(map(str, self.columns)), "kind": self.kind, "se": se}
+        saved: dict[str, Any] = {
+            "columns": list(map(str, self.columns)),
+            "kind": self.kind,
+            "se": se,
+        }
+        saved |= {"limits": self._limits, "bounds": self.column_bounds}
         return {"score": saved} if type(self) is Score else super().to_record()
 
     @classmethod
     def from_record(cls, saved: Mapping[str, Any]) -> Score:
         score = cls.__new__(cls)
         score.columns, score.kind, score.se = saved["columns"], saved["kind"], saved["se"]
+        score._limits = saved.get("limits")
+        score.column_bounds = [bounds and Bounds(*bounds) for bounds in saved.get("bounds", ())]
         return score
 
 

@@ -5,15 +5,12 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from kelley.data import formulas, frames
 from kelley.data.labels import encode_index, encode_label
 from kelley.data.limits import refuse_large_data
-from kelley.graph.coordinates import transformed
 from kelley.graph.observed import Likelihood, observe
-from kelley.graph.precomputed import shared
 from kelley.graph.units import Units, finish
 from kelley.rates.panels import STORED, read_panel
 from kelley.regression.outcome import Outcome
@@ -66,28 +63,9 @@ class CountModel:
     def spread_prior(
         self, key: str, factor: float = 1.0, typical: float = 1.0, *, is_doubtful: bool = False
     ) -> TensorVariable:
-        """`factor / cv**2`, where the relative spread `cv` is exponential with mean `typical`.
-
-        That leaves room for no spread at all, so Poisson or binomial data give a pooled answer.
-        `is_doubtful` leaves more: the distribution function is the exponential's square root.
-        """
-
-        # Sampled as a normal quantile: its logarithm has a long tail where spread is absent.
-        def value_of(z: Any, scale: Any) -> TensorVariable:
-            below, above = pt.erfc(-z / np.sqrt(2)) / 2, pt.erfc(z / np.sqrt(2)) / 2
-            odds = below**2 / (above * (1 + below)) if is_doubtful else below / above
-            return scale / pt.log1p(odds) ** 2
-
-        def quantile_of(value: Any, scale: Any) -> TensorVariable:
-            share = -pt.expm1(-pt.sqrt(scale / value))
-            return -np.sqrt(2) * pt.erfcinv(2 * (pt.sqrt(share) if is_doubtful else share))
-
-        def default(name: str, dims: Any) -> TensorVariable:
-            return transformed(
-                name, pm.Normal.dist(), value_of, quantile_of, shared(factor / typical**2)
-            )
-
-        return self.priors.variable(key, default, bounds=ABOVE_ZERO)
+        """`factor / cv**2`, where the relative spread `cv` has the prior of `Priors.spread`."""
+        scale = factor / typical**2
+        return self.priors.spread(key, scale, -2, is_doubtful=is_doubtful, bounds=ABOVE_ZERO)
 
     def observe(self, likelihood: Likelihood) -> TensorVariable:
         return observe(

@@ -8,8 +8,9 @@ import numpy as np
 
 from kelley.classical.glm import LOGISTIC, regress
 from kelley.data import frames
+from kelley.graph.special import functions
 from kelley.kernels import outcomes
-from kelley.regression.family import Family, Parameters, functions
+from kelley.regression.family import Family, Parameters
 
 
 class Bernoulli(Family):
@@ -31,7 +32,7 @@ class Bernoulli(Family):
                 stacklevel=3,
             )
 
-    def logp(self, values: Any, predictor: Any, parameters: Parameters, xp: Any) -> Any:
+    def kernel_logp(self, values: Any, predictor: Any, shape: Any, xp: Any) -> Any:
         return -functions(xp).softplus((1 - 2 * values) * predictor)
 
     def draw(

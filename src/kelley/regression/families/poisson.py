@@ -1,33 +1,71 @@
-"""A count outcome with a log link."""
+"""A count outcome with a log link, and variance `mean + dispersion * mean**2`."""
 
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from pytensor.tensor import TensorVariable
 
 from kelley.classical.glm import POISSON
+from kelley.graph.special import for_distinct, functions, log_rising
 from kelley.kernels import outcomes
-from kelley.regression.family import Family, KernelForm, Parameters, functions
+from kelley.regression.family import Family, KernelForm, Parameters
+from kelley.regression.priors import ABOVE_ZERO, Priors
+
+_TYPICAL_DISPERSION = 1.0
+# A wide prior reaches rates that NumPy refuses.
+_LARGEST_RATE = 1e17
 
 
 class Poisson(Family):
+    """The textbook case, with the dispersion fixed at 0."""
+
     name, textbook, kernel = "poisson", POISSON, outcomes.POISSON
+
+    def settled(self, left: str, frame: pd.DataFrame, priors: Priors) -> Family:
+        return Poisson() if priors.is_zero("dispersion") else NegativeBinomial()
 
     def can_explain(self, seen: np.ndarray) -> bool:
         return bool(seen.any())
-
-    def logp(self, values: Any, predictor: Any, parameters: Parameters, xp: Any) -> Any:
-        return values * predictor - xp.exp(predictor) - functions(xp).gammaln(values + 1)
 
     def kernel_form(
         self, values: Any, offset: Any, slope: Any, parameters: Parameters, xp: Any
     ) -> KernelForm:
         return KernelForm(offset, slope, constant=-functions(xp).gammaln(values + 1))
 
+    def kernel_logp(self, values: Any, predictor: Any, shape: Any, xp: Any) -> Any:
+        return values * predictor - xp.exp(predictor)
+
     def draw(
         self, rng: np.random.Generator, predictor: np.ndarray, parameters: Parameters
     ) -> np.ndarray:
-        # A wide prior reaches rates that NumPy refuses.
-        return rng.poisson(np.exp(np.minimum(predictor, 40)))
+        rate = np.exp(np.minimum(predictor, 100))
+        if "dispersion" in parameters:
+            rate *= rng.gamma(1 / parameters["dispersion"], parameters["dispersion"], rate.shape)
+        return rng.poisson(np.minimum(rate, _LARGEST_RATE))
+
+
+class NegativeBinomial(Poisson):
+    name, kernel = "negbinomial", outcomes.NEGATIVE_BINOMIAL
+
+    def add_parameters(
+        self, priors: Priors, values: np.ndarray, centre: Any = 0.0
+    ) -> dict[str, TensorVariable]:
+        options: dict[str, Any] = {"is_doubtful": True, "bounds": ABOVE_ZERO}
+        return {"dispersion": priors.spread("dispersion", _TYPICAL_DISPERSION, 2, **options)}
+
+    def conditions(self, parameters: Parameters) -> list[TensorVariable]:
+        return [parameters["dispersion"] > 0]
+
+    def kernel_form(
+        self, values: Any, offset: Any, slope: Any, parameters: Parameters, xp: Any
+    ) -> KernelForm:
+        dispersion = parameters["dispersion"]
+        rising = for_distinct(lambda counts: log_rising(1 / dispersion, counts, xp), values, xp)
+        return KernelForm(offset, slope, dispersion, rising - functions(xp).gammaln(values + 1))
+
+    def kernel_logp(self, values: Any, predictor: Any, shape: Any, xp: Any) -> Any:
+        return values * predictor - (values + 1 / shape) * xp.log1p(shape * xp.exp(predictor))
 
 
 FAMILY = Poisson()

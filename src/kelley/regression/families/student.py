@@ -8,25 +8,27 @@ import numpy as np
 import pymc as pm
 from pytensor.tensor import TensorVariable
 
+from kelley.graph.special import functions
 from kelley.kernels import outcomes
 from kelley.regression.families.gaussian import Gaussian
-from kelley.regression.family import KernelForm, Parameters, functions
+from kelley.regression.family import KernelForm, Parameters
 from kelley.regression.priors import ABOVE_ZERO, Priors
 
 
 class Student(Gaussian):
     name, is_normal, kernel, nodes = "student", False, outcomes.STUDENT, 193
 
-    def add_parameters(self, priors: Priors, values: np.ndarray) -> dict[str, TensorVariable]:
+    def add_parameters(
+        self, priors: Priors, values: np.ndarray, centre: Any = 0.0
+    ) -> dict[str, TensorVariable]:
         nu = priors.variable("nu", partial(pm.Gamma, alpha=2.0, beta=0.1), bounds=ABOVE_ZERO)
-        return super().add_parameters(priors, values) | {"nu": nu}
+        return super().add_parameters(priors, values, centre) | {"nu": nu}
 
     def conditions(self, parameters: Parameters) -> list[TensorVariable]:
         return [parameters["residual_sd"] > 0, parameters["nu"] > 0]
 
-    def logp(self, values: Any, predictor: Any, parameters: Parameters, xp: Any) -> Any:
-        distance, _, power, constant = self.kernel_form(values, predictor, 0.0, parameters, xp)
-        return constant - power * xp.log1p(distance**2)
+    def kernel_logp(self, values: Any, predictor: Any, shape: Any, xp: Any) -> Any:
+        return -shape * xp.log1p(predictor**2)
 
     def kernel_form(
         self, values: Any, offset: Any, slope: Any, parameters: Parameters, xp: Any
