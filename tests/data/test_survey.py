@@ -288,3 +288,25 @@ def test_surveys_and_pooling_load_no_pymc():
         "assert not {'pymc', 'pytensor'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_strata_merged_as_advised_keep_their_clusters():
+    frame = small().assign(h=small()["c"], c=1)
+    with pytest.raises(ValueError, match="merge similar strata, after giving every cluster"):
+        kl.Survey(frame, cluster="c", strata="h")
+    survey = kl.Survey(frame.assign(c=frame["h"], h=0), cluster="c", strata="h")
+    totals = frame.groupby("h")["y"].sum()
+    assert survey.variance(frame["y"]).item() == pytest.approx(len(totals) * totals.var())
+
+
+def test_a_subgroup_given_zero_weights_as_advised_has_its_domains_variance():
+    frame, values = paired(80)
+    wide, columns = with_replicates(frame, half_samples(frame, 0.5))
+    inside, names = values[:, 0] > 0, columns["replicates"]
+    wide["w"] *= inside
+    with pytest.raises(ValueError, match="Set its replicates to 0 too"):
+        kl.Survey(wide, **columns, method="fay", fay=0.5)
+    wide.loc[~inside, names] = 0
+    ours = kl.Survey(wide, **columns, method="fay", fay=0.5).variance(values[:, 1])
+    whole = kl.Survey(frame, weights="w", cluster="c", strata="h").variance(values[:, 1] * inside)
+    assert ours * frame["w"][inside].mean() ** 2 == pytest.approx(whole * frame["w"].mean() ** 2)

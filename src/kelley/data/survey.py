@@ -103,8 +103,8 @@ class Survey:
         if self.df < 1:
             raise ValueError(
                 "The design has no degrees of freedom, so it gives no variance. It needs a stratum "
-                "with two clusters (merge similar strata), or replicates that differ from "
-                "`weights`."
+                "with two clusters (merge similar strata, after giving every cluster a label of "
+                "its own), or replicates that differ from `weights`."
             )
         self._columns = {x for x in (weights, cluster, strata, *names) if x is not None}
         self._keys = row_order.keys(frame)
@@ -282,8 +282,8 @@ def _replicated(
             f"These replicates do not look like `method={method!r}`: it would make variances "
             f"about {typical:.3g} times what they should be. Check `method` and `fay`, and that "
             "every replicate is listed. Or pass the agency's `multiplier=` in their place: 0.5 "
-            "for two replicates from each zone (TIMSS, PIRLS), 4 / 80 for the American Community "
-            "Survey."
+            "for two replicates from each zone (TIMSS, PIRLS) but 1 for one, or 4 / 80 for the "
+            "American Community Survey."
         )
     # Replicates that mirror or repeat others, up to rounding, add no degrees of freedom.
     products = changes.T @ changes

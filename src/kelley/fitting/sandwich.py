@@ -63,7 +63,7 @@ def design_for(model: pm.Model, survey: Survey) -> SurveyDesign:
         raise ValueError(
             f"The design has {design.df:g} degrees of freedom, and `fit` needs {LEAST_DF}. Check "
             "that `cluster` names the sampled units, such as schools, and that any `replicates` "
-            "are all listed. Or merge strata."
+            "are all listed. Or merge strata, after giving every cluster a label of its own."
         )
     if not design.weights.all():
         _refuse_empty_groups(model, design.weights)

@@ -14,7 +14,16 @@ from kelley.data.frames import blanks, column_key, listing, show
 from kelley.data.terms import read_terms
 
 MOST_PREDICTORS = 50
-_EXAMPLE = '`applicants={"mean": x.mean(), "cov": x.cov(), "n": len(x)}`'
+_EXAMPLE = (
+    '`applicants={"mean": x.mean(), "cov": x.cov(), "n": len(x)}`, where `x` holds the predictors '
+    "of all applicants, the rejected too"
+)
+# Simply removing such a term would leave any selection on it uncorrected.
+_IF_CONSTANT = (
+    "Remove it from the formula if that holds for the rejected too. If it records a cutoff, put "
+    "the score behind it in its place. Otherwise, leave out the applicants who are unlike any of "
+    "the selected, and report the validity among the rest."
+)
 
 
 class Basis(NamedTuple):
@@ -33,27 +42,31 @@ def find_basis(matrix: np.ndarray, labels: Sequence[str], last: str | None) -> B
         if others in ([], [0]):
             raise ValueError(
                 f"The term {show(labels[order[column]])} is constant: every row has "
-                f"{matrix[0, order[column]]:g}. Remove it from the formula."
+                f"{matrix[0, order[column]]:g}. {_IF_CONSTANT}"
             )
         redundant.add(order[column])
         entangled |= {order[at] for at in (column, *others) if at}
     return Basis([at for at in range(len(labels)) if at not in redundant], sorted(entangled))
 
 
-def refuse_blank_predictors(right: str, frame: pd.DataFrame, seen: np.ndarray) -> None:
+def refuse_blank_predictors(
+    right: str, selected_on: str | None, frame: pd.DataFrame, seen: np.ndarray
+) -> None:
     """The usual remedy, dropping the rows, would here undo the correction without a sign."""
     factors = dict.fromkeys(factor for term in read_terms(right) for factor in term)
     trees = [factor.tree() for factor in factors if factor.method != "literal"]
-    for name in dict.fromkeys(name for tree in trees for name in expressions.variables(tree)):
+    names = [name for tree in trees for name in expressions.variables(tree)]
+    for name in dict.fromkeys(names if selected_on is None else [*names, str(selected_on)]):
         if (key := column_key(frame, name)) not in frame.columns:
             continue
         if (blank := blanks(frames.column(frame, key)) & ~seen).any():
             raise ValueError(
                 f"The predictor {show(name)} is missing for {blank.sum():,} of those not selected "
                 f"(first: row {show(frame.index[blank.argmax()])}), but every applicant needs "
-                "every predictor. Fill it in, or drop those rows and report the result as the "
-                "validity among the applicants who remain. If they were rejected at an earlier "
-                "stage, it is not corrected for that stage."
+                "every predictor. Fill in the real values, since an average in their place would "
+                "undo the correction. Or drop those rows and report the result as the validity "
+                "among the applicants who remain. If they were rejected at an earlier stage, it "
+                "is not corrected for that stage."
             )
 
 
@@ -64,7 +77,7 @@ def refuse_unidentified(selected: np.ndarray, labels: Sequence[str]) -> None:
         problem = "is constant" if len(names) == 1 else "are collinear"
         raise ValueError(
             f"Among the selected, {listing(names)} {problem}, so nothing shows how the outcome "
-            "depends on it. If it records a cutoff, put the score behind it in the formula."
+            f"depends on it. {_IF_CONSTANT}"
         )
 
 
@@ -141,6 +154,17 @@ def read_summary(
     return root, count
 
 
+def refuse_own_summary(root: np.ndarray, count: float, selected: np.ndarray) -> None:
+    """A summary of the selected themselves would give the uncorrected answer as the corrected."""
+    own, rows = moment_root(selected), len(selected)
+    own[1:] *= np.sqrt(rows / (rows - 1))
+    if count <= rows or np.allclose(root @ invert(own), np.eye(len(own)), rtol=0, atol=1e-6):
+        raise ValueError(
+            f"`applicants` describes only the {rows:,} who were selected, so nothing can be "
+            f"corrected. Pass {_EXAMPLE}."
+        )
+
+
 def _aligned(value: Any, key: str, labels: Sequence[str]) -> np.ndarray:
     """A mean vector or covariance matrix, matched by label if it has any."""
     name, shape = f"`applicants[{key!r}]`", (len(labels),) * (1 + (key == "cov"))
@@ -151,8 +175,9 @@ def _aligned(value: Any, key: str, labels: Sequence[str]) -> np.ndarray:
         axes = [list(map(str, axis)) for axis in value.axes]
         if absent := [x for x in labels if any(axis.count(x) != 1 for axis in axes)]:
             raise ValueError(
-                f"{name} needs one entry for {listing(absent)}, but has {listing(axes[0])}. Label "
-                "it with the formula's terms."
+                f"{name} needs one entry for {listing(absent)}, but has {listing(axes[0])}. "
+                "Compute it from the values of the formula's terms, after any transform, and label "
+                "it with them."
             )
         value = value.to_numpy()[np.ix_(*([axis.index(x) for x in labels] for axis in axes))]
     try:

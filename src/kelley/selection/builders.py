@@ -36,6 +36,7 @@ from kelley.selection.applicants import (
     moment_root,
     read_summary,
     refuse_blank_predictors,
+    refuse_own_summary,
     refuse_unidentified,
 )
 from kelley.selection.likelihood import FAMILIES, SelectionLikelihood
@@ -114,19 +115,21 @@ def range_restriction(
     if applicants is None and seen.all():
         raise ValueError(
             f"Every row has a value of {left!r}, so the data show no rejected applicants and "
-            "nothing can be corrected. Add their rows with a blank outcome, or pass "
-            '`applicants={"mean": ..., "cov": ..., "n": ...}`.'
+            "nothing can be corrected. If a code such as 0 stands for their outcome, blank it. "
+            "Otherwise add their rows, with predictors and a blank outcome, or summarise all the "
+            'applicants in `applicants={"mean": ..., "cov": ..., "n": ...}`.'
         )
     if not marginalize and seen.all():
         raise ValueError("`marginalize=False` needs rows with a blank outcome. Leave it out.")
-    refuse_blank_predictors(right, frame, seen)
+    read.refuse_as_covariate({selected_on})
+    refuse_blank_predictors(right, selected_on, frame, seen)
     design = formulas.build_design(right, frame, context=context, check_rank=False)
-    read.refuse_as_covariate({*design.columns, selected_on})
+    read.refuse_as_covariate(design.columns)
     columns = _Columns.read(design, frame, selected_on, seen)
-    summary = None
+    basis, summary = columns.matrix[:, columns.kept], None
     if applicants is not None:
         summary = read_summary(applicants, columns.labels[1:], columns.matrix, columns.kept)
-    basis = columns.matrix[:, columns.kept]
+        refuse_own_summary(*summary, basis[seen])
     predictor = Predictor(design)
     distribution.warn_of_design(outcome, basis, columns.kept_labels)
 
@@ -201,7 +204,8 @@ class _Columns:
             raise ValueError(
                 f"The formula has {len(terms) - 1:,} predictors, over the limit of "
                 f"{MOST_PREDICTORS}. Remove some of {frames.listing(design.columns)}, or merge "
-                "the levels of a categorical one."
+                "the levels of a categorical one. If selection used those, name its score in "
+                "`selected_on`."
             )
         kept, entangled = find_basis(matrix, labels, str(selected_on))
         selector = None if selected_on is None else screening.measurements(frame, selected_on)
