@@ -7,6 +7,7 @@ import pandas as pd
 
 from kelley.classical.estimates import wald_rows
 from kelley.rates.before_after import UnitDesign, treatment_tables
+from kelley.rates.panels import is_thin
 from kelley.rates.reader import CountFit
 from kelley.results.summaries import model_rows
 
@@ -44,6 +45,8 @@ def _top_tenth_tables(
     pooled_variance = noise(pooled) * (weights**2 @ sizes) / (weights @ sizes) ** 2
     yield row("complete pooling", pooled, pooled_variance)
 
+    # Moments give every unit an equal say, so one event in a tiny exposure would set the prior.
+    weights = weights * ~is_thin(sizes)
     mean, inverse = np.average(raw, weights=weights), np.average(1 / sizes, weights=weights)
     spread = np.average((raw - mean) ** 2, weights=weights)
     if fit.builder == "beta_binomial":

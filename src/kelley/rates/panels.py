@@ -83,24 +83,31 @@ class Panel:
         return np.where(self.cells >= 0, values[self.cells], fill)
 
 
+def is_thin(exposure: np.ndarray) -> np.ndarray:
+    """Mark exposures so small beside the others that one event makes an enormous rate."""
+    return (exposure > 0) & (exposure < np.median(exposure[exposure > 0]) / 20)
+
+
 def read_panel(
     frame: pd.DataFrame,
     design: np.ndarray,
     columns: Mapping[str, Any],
     *,
     context: Mapping[str, Any] | None = None,
+    new_rows: bool = False,
     predicting: bool = False,
 ) -> tuple[Panel, pd.Index, pd.Index]:
     """The panel, with the labels of its units and periods.
 
     `columns` names the `outcome` (a formula's left side), `exposure` or `trials`, `unit`,
     `period` and `treatment`. Any of them may be None. When `predicting`, or with no outcome, every
-    row needs its size.
+    row needs its size. `new_rows` refuses a left side that depends on the other rows.
     """
     rows, left = len(frame), columns["outcome"]
     counts = np.full(rows, np.nan)
     if left is not None:
-        counts = frames.check_counts(formulas.outcome(left, frame, context=context), frame, left)
+        counts = formulas.outcome(left, frame, context=context, new_rows=new_rows)
+        frames.check_counts(counts, frame, left)
     size = _size(frame, counts, columns, predicting)
     unit_code, units = np.arange(rows), frame.index
     if columns.get("unit") is not None:

@@ -8,8 +8,9 @@ from arviz_plots import PlotCollection
 from scipy import special, stats
 
 from kelley.classical.estimates import interval_probability
+from kelley.rates.panels import is_thin
 from kelley.rates.reader import CountFit
-from kelley.results.plots.canvas import MODEL, MUTED, OBSERVED, legend, literal, panels
+from kelley.results.plots.canvas import MODEL, MUTED, OBSERVED, legend, literal, panels, trim_axis
 from kelley.results.reader import read_fit
 from kelley.results.summaries import interval
 
@@ -57,6 +58,7 @@ def funnel(idata: xr.DataTree) -> PlotCollection:
     shown = slice(None, None, -(-len(x) // _MOST_POINTS))
     axes.scatter(x[shown], y[shown], s=14, color=OBSERVED, alpha=0.6, linewidth=0, label="units")
     axes.axhline(centre, color=MUTED, linewidth=0.8, linestyle="--")
+    trim_axis(axes, "y", x, y, keep=[*y[~is_thin(x)], *high[grid >= np.median(x)]])
     axes.set(xscale="log" if x.max() > 10 * x.min() else "linear")
     axes.set(xlabel=labels[0], ylabel=labels[1])
     legend(collection)

@@ -58,7 +58,7 @@ class CountFit(Fit):
             modelled = [self.columns.get(role) for role in ("outcome", "exposure", "trials")]
             frame, designs = self.new_rows(new_data, frames.holds_only(new_data, modelled))
             panel, labels, periods = read_panel(
-                frame, designs["design"], self.columns, context=self.context
+                frame, designs["design"], self.columns, context=self.context, new_rows=True
             )
             if len(periods):
                 panel = replace(panel, period_code=self._known_periods(panel, periods))
@@ -113,7 +113,7 @@ class CountFit(Fit):
         if columns["unit"] is not None or not has_counts:
             columns["outcome"] = None
         panel, labels, periods = read_panel(
-            frame, designs["design"], columns, context=self.context, predicting=True
+            frame, designs["design"], columns, context=self.context, new_rows=True, predicting=True
         )
         new = self._population(panel)
         # A unit that was fitted brings its history. Any other has only its new rows.

@@ -42,7 +42,7 @@ def true_values(
         Indexed like the input, or by unit: `observed` (for items, the ML score), `mean`, `sd`,
         `lower`, `upper`, and `weight`, the share that rests on the unit's own data.
     """
-    if new_data is None and len(trust):
+    if new_data is None and trust is not None and np.size(trust):
         raise ValueError("`trust` describes `new_data`. Pass that, or drop it.")
     return read_fit(idata, latent=latent, context=context, trust=trust).true_values(name, new_data)
 

@@ -112,7 +112,8 @@ def gamma_poisson(
     if len(parts.periods) > MOST_PERIODS:
         raise ValueError(
             f"`period` has {len(parts.periods):,} values, over the limit of {MOST_PERIODS:,}. Add "
-            "the counts up over longer periods."
+            "up each unit's counts, and its exposures (1 a row by default), over longer periods. "
+            "None may span the start of a treatment."
         )
     picked = interventions.picked_units(parts, selected)
     interventions.check_design(parts, picked)
@@ -123,7 +124,8 @@ def gamma_poisson(
         if drift and not (can_learn_drift or has_prior):
             raise ValueError(
                 "Drift can be estimated only from repeated rows of units that were not all picked "
-                'for treatment. Name `unit`, or give `priors={"drift_shape": ...}`.'
+                "for treatment. Add such rows and name `unit`, or give "
+                '`priors={"drift_shape": ...}`.'
             )
         drift = can_learn_drift or has_prior
     events, sizes = panel.totals()

@@ -11,11 +11,13 @@ from pytensor.tensor import TensorVariable
 
 from kelley.data import frames
 from kelley.data.collinearity import least_squares
+from kelley.data.text_columns import warn
 from kelley.graph.kernel_ops import CompiledOp
 from kelley.graph.precomputed import shared
 from kelley.kernels import counts as kernels
 from kelley.rates.builders.count_model import CountModel
 from kelley.rates.likelihood import COVARIATES, filled, log_rate
+from kelley.rates.panels import is_thin
 
 
 def picked_units(parts: CountModel, selected: Hashable | None) -> np.ndarray:
@@ -61,7 +63,8 @@ def check_design(parts: CountModel, picked: np.ndarray) -> None:
             raise ValueError(
                 "Every unit in the frame was picked for treatment, so the rebound cannot be "
                 "estimated. Add the population that they were picked from, or give its published "
-                f"values in `priors=` for {frames.listing(needed)}."
+                f"values in `priors=` for {frames.listing(needed)}. A `coef` is on the log of the "
+                "rate per unit of exposure."
             )
     else:
         for group in (panel.is_treated, picked):
@@ -76,13 +79,15 @@ def check_design(parts: CountModel, picked: np.ndarray) -> None:
     if not treated.any():
         raise ValueError(
             f"No period has both treated and untreated counts, so {name!r} cannot be told from "
-            'the period effects. Add untreated units, or give `priors={"period_effect": ...}`.'
+            "the period effects. Add untreated units' counts for the periods under treatment, or "
+            'give the known trend in log rates as `priors={"period_effect": ...}`.'
         )
     if involved := _explained_by(within, treated, terms):
         raise ValueError(
             f"The treatment {name!r} is also in the formula, through {frames.listing(involved)}. "
             "Remove it from the formula: its effect is `rate_ratio`."
         )
+    _warn_of_thin_baselines(parts)
 
 
 def add_effect_and_rebound(parts: CountModel, observed: TensorVariable) -> None:
@@ -129,6 +134,21 @@ def add_effect_and_rebound(parts: CountModel, observed: TensorVariable) -> None:
     pm.Deterministic("rebound", untreated_rate(known) - observed_rate)
 
 
+def _warn_of_thin_baselines(parts: CountModel) -> None:
+    """`rebound` starts from the observed rates, so its interval does not show their noise."""
+    panel = parts.panel
+    history, rates = panel.totals(panel.before)[1], np.nan_to_num(panel.rates(panel.before))
+    weights = panel.totals(panel.treated > 0)[1] * (history > 0)
+    thin = is_thin(history) & (weights > 0)
+    events = weights * rates
+    if events[thin].sum() / events.sum(initial=1e-300) > 0.1 + weights[thin].sum() / weights.sum():
+        warn(
+            f"The baseline rates of {frames.listing(parts.unit_labels[thin & (rates > 0)])} rest "
+            "on a tiny exposure, and swing `rebound` and the textbook estimators. Check those "
+            "exposures. If they are right, report `effect` and `rate_ratio`, which allow for them."
+        )
+
+
 def _within(matrix: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """The columns less their means in each group."""
     return matrix - pd.DataFrame(matrix).groupby(groups).transform("mean").to_numpy()
@@ -157,18 +177,18 @@ def _refuse_unordered(parts: CountModel) -> None:
     """Text such as "after" and "before", or "week 10" and "week 2", sorts out of time."""
     name, labels = parts.columns["period"], list(parts.periods)
     dtype = frames.column(parts.frame, name).dtype
-    # pandas sorts the categories by alphabet when it makes them, as from SPSS value labels.
-    is_declared = isinstance(dtype, pd.CategoricalDtype) and (
-        dtype.ordered or not dtype.categories.is_monotonic_increasing
-    )
-    if is_declared or not all(isinstance(label, str) for label in labels):
+    is_categorical = isinstance(dtype, pd.CategoricalDtype)
+    is_text = all(isinstance(label, str) for label in labels)
+    # pandas sorts categories by alphabet when it makes them, even with `ordered=True`.
+    if not is_text or (is_categorical and not dtype.categories.is_monotonic_increasing):
         return
     pieces = [re.split(r"([0-9]+)", label) for label in labels]
     numbers = [tuple(map(int, own[1::2])) for own in pieces]
     starts_with_year = all(len(own) <= 3 or len(own[1]) == 4 for own in pieces)
-    is_alike = len({tuple(own[::2]) for own in pieces}) == 1
-    if not (is_alike and starts_with_year and numbers == sorted(numbers)):
+    is_numbered = len({tuple(own[::2]) for own in pieces}) == 1 and starts_with_year
+    if not (numbers == sorted(numbers) if is_numbered else is_categorical and dtype.ordered):
         raise ValueError(
             f"Column {frames.show(name)} has text labels whose order in time is unclear: "
-            f"{frames.listing(labels)}. Use numbers, dates, or an ordered categorical."
+            f"{frames.listing(labels)}. Use numbers, dates, or an ordered categorical that lists "
+            "them from first to last: `pd.Categorical(column, [first, ..., last], ordered=True)`."
         )

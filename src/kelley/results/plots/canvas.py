@@ -80,6 +80,28 @@ def legend(collection: PlotCollection, columns: int = 4) -> None:
     )
 
 
+def trim_axis(panel: Axes, axis: str, x: Any, y: Any, keep: Any) -> None:
+    """Where a few far-off points would flatten the rest, mark them at the edge of `axis`.
+
+    The values in `keep` stay in view.
+    """
+    points = {"x": np.asarray(x, float), "y": np.asarray(y, float)}
+    values = points[axis]
+    if len(ordered := np.sort(values[np.isfinite(values)])) < 3:
+        return
+    tail = math.ceil(len(ordered) / 20)
+    low, high = ordered[tail], ordered[-1 - tail]
+    shown = np.append(ordered[abs(ordered - (low + high) / 2) <= 5 * (high - low)], keep)
+    ends = np.array([np.nanmin(shown), np.nanmax(shown)])
+    if not 0 < 3 * np.ptp(ends) < np.ptp(getattr(panel, f"get_{axis}lim")()):
+        return
+    ends += np.ptp(ends) * np.array([-0.05, 0.05])
+    panel.set(**{f"{axis}lim": ends})
+    if (is_off := (values < ends[0]) | (values > ends[1])).any():
+        across, up = (own[is_off] for own in (points | {axis: values.clip(*ends)}).values())
+        panel.plot(across, up, "*", color="black", clip_on=False, label="off the scale")
+
+
 def table_of(source: Any, tabulate: Callable[..., pd.DataFrame], **options: Any) -> pd.DataFrame:
     """For a figure that takes a result's table, or what that table is made from."""
     if not isinstance(source, pd.DataFrame):

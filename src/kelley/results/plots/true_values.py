@@ -20,6 +20,7 @@ from kelley.results.plots.canvas import (
     literal,
     panels,
     refuse_many_groups,
+    trim_axis,
 )
 from kelley.results.reader import read_fit
 
@@ -53,6 +54,7 @@ def true_values(
         panel.scatter(points["observed"], points["mean"], s=14, alpha=0.7, label=text, **style)
     middle = table["mean"].median()
     panel.axline((middle, middle), slope=1, color=MUTED, linestyle="--", label="true = observed")
+    trim_axis(panel, "x", table["observed"], table["mean"], keep=table["mean"])
     panel.set(xlabel="Observed value", ylabel="True value: mean and interval")
     legend(collection, columns=2)
     return collection
@@ -70,9 +72,10 @@ def plausible_values(
         (table["mean"], MUTED, ":", "posterior means"),
     ]
     curves += [(draws[column], MODEL, "-", "plausible values") for column in draws]
+    levels = np.linspace(0.001, 0.999, 500)
     for column, color, style, label in curves:
-        levels = np.linspace(0.001, 0.999, 500)
         panel.plot(column.quantile(levels), levels, style, color=color, label=label, linewidth=1.2)
+    trim_axis(panel, "x", table["observed"].quantile(levels), levels, keep=draws)
     panel.set(xlabel="Value", ylabel="Share at or below")
     legend(collection)
     return collection
@@ -110,6 +113,7 @@ def shrinkage(idata: xr.DataTree, *, show: int = 20, **options: Any) -> PlotColl
     panel.plot(table["observed"], heights, "x", color=OBSERVED, label="observed")
     panel.plot(table["mean"], heights, "o", color=MODEL, label="true: mean and interval")
     panel.axvline(average, color=MUTED, linewidth=0.8, linestyle="--", label="average")
+    trim_axis(panel, "x", table["observed"], heights, keep=table[["lower", "upper"]])
     panel.set_xlabel("Value")
     legend(collection)
     return collection
