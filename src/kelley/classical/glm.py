@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy import linalg, special
+from scipy import special
 
 from kelley.classical import arguments as check
 from kelley.classical.arguments import Floats
 from kelley.data import frames
+from kelley.data.collinearity import orthonormalizer
 from kelley.data.leverage import Leverage
 from kelley.data.survey_variance import Clustered, Replicated, SurveyDesign
 
@@ -76,21 +77,19 @@ def regress(
     A column that is collinear with earlier ones gets NaN. Under separation the result is marked
     `separated` and keeps the huge classical covariance, since a sandwich would look precise.
     """
-    y = check.score("y", y)
-    matrix = np.asarray(matrix, dtype=float)
-    if matrix.ndim != 2 or y.shape != matrix.shape[:1]:
-        raise ValueError(f"`matrix` needs one row per value of `y`, but has shape {matrix.shape}.")
+    y, matrix = check.score("y", y), np.asarray(matrix, dtype=float)
     used = ~np.isnan(y)
     outcome, rows = y[used], check.finite("matrix", matrix[used])
     if len(rows) <= rows.shape[1]:
         raise ValueError(f"{len(rows)} outcomes are too few for {rows.shape[1]} coefficients.")
     weights = np.ones(len(rows)) if survey is None else survey.weights[used]
 
-    to_columns, identified = _orthonormalizer(rows * np.sqrt(weights)[:, None])
+    # In an orthonormal basis, the columns' units cannot upset the fit.
+    to_columns = orthonormalizer(rows * np.sqrt(weights)[:, None])
     basis = rows @ to_columns
     # Halfway to the link's origin, no outcome is on the boundary.
     start = outcome if glm is LINEAR else glm.link((outcome + glm.mean(np.zeros(1))) / 2)
-    estimate = basis.T @ (weights * start)
+    estimate = np.linalg.solve(basis.T @ (basis * weights[:, None]), (weights * start) @ basis)
     if glm is not LINEAR:
         estimate = _maximize(outcome, basis, glm, weights, estimate)
     fitted = glm.mean(basis @ estimate)
@@ -126,28 +125,13 @@ def regress(
     elif glm is LINEAR:
         covariance = covariance * (residual @ residual) / df
 
-    to_columns[~identified] = np.nan
+    to_columns[~to_columns.any(axis=1)] = np.nan
     covariance = to_columns @ covariance @ to_columns.T
     lengths = np.outer(np.linalg.norm(to_columns, axis=1), np.linalg.norm(unseen, axis=1))
     alone = tuple(
         np.flatnonzero((abs(to_columns @ unseen.T) > 1e-4 * lengths).any(axis=1)).tolist()
     )
     return Regression(to_columns @ estimate, covariance, df, separated, satterthwaite, alone)
-
-
-def _orthonormalizer(matrix: Floats) -> tuple[Floats, np.ndarray]:
-    """A map that makes the columns orthonormal, so that their units cannot upset the fit."""
-    lengths = np.linalg.norm(matrix, axis=0)
-    identified = np.ones(matrix.shape[1], dtype=bool)
-    while True:
-        triangle = np.linalg.qr(matrix[:, identified], mode="r")
-        redundant = np.abs(np.diag(triangle)) <= 1e-12 * lengths[identified]
-        if not redundant.any():
-            break
-        identified[np.flatnonzero(identified)[redundant.argmax()]] = False
-    transform = np.zeros((len(identified), len(triangle)))
-    transform[identified] = linalg.solve_triangular(triangle, np.eye(len(triangle)))
-    return transform, identified
 
 
 def _refit(

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from scipy import linalg
 
 _EPSILON = np.finfo(np.float64).eps
 _BLOCK = 8192
@@ -40,6 +41,12 @@ def dependencies(matrix: np.ndarray) -> Iterator[tuple[int, list[int]]]:
         # Leaving column i out of the combination would add this much to the residual.
         needed = np.abs(weights) / np.linalg.norm(inverse[:rank, :rank], axis=1)
         yield column, [kept[i] for i in np.flatnonzero(needed > tolerance)]
+
+
+def orthonormalizer(matrix: np.ndarray) -> np.ndarray:
+    """A map that makes the columns orthonormal. A redundant column gets a row of zeros."""
+    kept = np.delete(np.eye(matrix.shape[1]), [at for at, _ in dependencies(matrix)], axis=0)
+    return linalg.solve_triangular(np.linalg.qr(matrix @ kept.T, mode="r"), kept, trans="T").T
 
 
 def _compress(matrix: np.ndarray) -> np.ndarray:

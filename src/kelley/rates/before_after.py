@@ -13,33 +13,15 @@ from scipy import optimize
 
 from kelley.classical.estimates import wald_rows
 from kelley.classical.rates import empirical_bayes, gamma_posterior
-from kelley.data.survey_variance import SurveyDesign
-from kelley.rates.panels import Panel
+from kelley.data.collinearity import orthonormalizer
 from kelley.rates.posterior import Tallies
 from kelley.rates.reader import CountFit
 
 _LONGEST_WINDOW = 24
 
 
-class UnitDesign:
-    """Weights and standard errors by unit, under a survey or without one."""
-
-    def __init__(self, panel: Panel, survey: SurveyDesign | None) -> None:
-        self.survey, self._rows, self._first = survey, len(panel.size), panel.cells[:, 0]
-        self.weights = np.ones(panel.units) if survey is None else survey.weights[self._first]
-        self.df = np.inf if survey is None else survey.df
-
-    def se(self, influence: np.ndarray) -> float:
-        if self.survey is None:
-            return float(np.linalg.norm(influence))
-        by_row = np.zeros((self._rows, 1))
-        by_row[self._first, 0] = influence
-        return float(np.sqrt(self.survey.variance(by_row)[0, 0]))
-
-
 class _Cohort(NamedTuple):
-    panel: Panel
-    design: UnitDesign
+    fit: CountFit
     start: float
     members: np.ndarray
     before: np.ndarray
@@ -50,35 +32,31 @@ class _Cohort(NamedTuple):
         self, outcome: np.ndarray, among: np.ndarray, *columns: np.ndarray
     ) -> np.ndarray | None:
         """The last coefficient of a regression, followed by each unit's HC3 influence on it."""
-        used = among & np.isfinite(outcome) & (self.exposure * self.design.weights > 0)
+        weights = self.exposure * self.fit.unit_weights
+        used = among & np.isfinite(outcome) & (weights > 0)
         matrix = np.column_stack([np.ones(used.sum()), *(column[used] for column in columns)])
-        lengths = np.linalg.norm(matrix, axis=0)
-        if not lengths.all() or np.linalg.matrix_rank(matrix / lengths) < matrix.shape[1]:
+        if not used.any():
             return None
-        matrix, weights = matrix / lengths, self.design.weights[used]
-        weighted = matrix * self.exposure[used, None]
-        pull = weighted @ np.linalg.inv(weighted.T @ (matrix * weights[:, None]))
-        estimate = (weights * outcome[used]) @ pull
-        residual = outcome[used] - matrix @ estimate
-        if self.design.survey is None:
-            leverage = (pull * matrix).sum(axis=1)
+        to_columns = orthonormalizer(matrix * np.sqrt(weights[used, None]))
+        if not to_columns.any(axis=1).all():
+            return None
+        basis = matrix @ to_columns
+        estimate, pull = (weights * outcome)[used] @ basis, basis * self.exposure[used, None]
+        residual = outcome[used] - basis @ estimate
+        if self.fit.survey is None:
+            leverage = np.vecdot(pull, basis)
             # A unit that is fitted exactly shows no noise, so it gets the others'.
             is_free = leverage < 1 - 1e-10
             typical = np.sqrt(np.mean(residual[is_free] ** 2)) if is_free.any() else np.nan
             residual = np.where(is_free, residual / np.maximum(1 - leverage, 1e-10), typical)
         influence = np.zeros(len(outcome))
-        influence[used] = pull[:, -1] * residual
-        return np.append(estimate[-1], influence) / lengths[-1]
+        influence[used] = pull @ to_columns[-1] * residual
+        return np.append(estimate @ to_columns[-1], influence)
 
 
-def treatment_tables(
-    fit: CountFit, design: UnitDesign, rng: np.random.Generator
-) -> Iterator[pd.DataFrame]:
-    panel = fit.panel
+def treatment_tables(fit: CountFit, rng: np.random.Generator) -> Iterator[pd.DataFrame]:
+    panel, picked = fit.panel, _picked(fit)
     controls = ~panel.is_treated & panel.has_data
-    holdout = (
-        controls & (panel.by_unit(fit.data("selected")) > 0) if fit.record["has_holdout"] else None
-    )
     compared = panel.is_treated & (panel.totals(panel.before)[1] > 0)
     sums: dict[str, np.ndarray] = {}
     masses: dict[str, float] = {}
@@ -86,27 +64,47 @@ def treatment_tables(
         members = compared & (panel.starts == start)
         later = (panel.period_code >= start) & ((panel.treated > 0) | controls[panel.unit_code])
         rates = panel.rates(panel.period_code < start), panel.rates(later)
-        cohort = _Cohort(panel, design, start, members, *rates, panel.totals(later)[1])
-        mass = design.weights @ (members * cohort.exposure)
-        for name, result in _effects(cohort, controls, holdout, rng).items():
+        cohort = _Cohort(fit, start, members, *rates, panel.totals(later)[1])
+        mass = fit.unit_weights @ (members * cohort.exposure)
+        for name, result in _effects(cohort, controls, picked & controls, rng).items():
             if result is not None:
                 sums[name] = sums.get(name, 0) + mass * result
                 masses[name] = masses.get(name, 0) + mass
 
     naive = sums["naive change"] / masses["naive change"]
-    hauer = _hauer(fit, design, compared)
+    hauer = _hauer(fit, compared)
     for name, total in sums.items():
         effect = total / masses[name]
         parts = {"effect": effect} | ({} if name == "naive change" else {"rebound": naive - effect})
-        errors = [design.se(part[1:]) for part in parts.values()]
-        yield wald_rows(name, list(parts), [part[0] for part in parts.values()], errors, design.df)
+        errors = [_se(fit, part[1:]) for part in parts.values()]
+        yield wald_rows(name, list(parts), [part[0] for part in parts.values()], errors, _df(fit))
         if name == "naive change":
             yield next(hauer)
     yield from hauer
 
 
+def _picked(fit: CountFit) -> np.ndarray:
+    """By unit: whether it was picked for treatment, even if it was then held out."""
+    panel = fit.panel
+    return (
+        panel.by_unit(fit.data("selected")) > 0 if fit.record["has_holdout"] else panel.is_treated
+    )
+
+
+def _se(fit: CountFit, influence: np.ndarray) -> float:
+    """Of a total over units."""
+    if fit.survey is None:
+        return float(np.linalg.norm(influence))
+    by_row = np.bincount(fit.panel.cells[:, 0], influence, len(fit.weights))
+    return float(np.linalg.norm(fit.survey.deviations(by_row[:, None])))
+
+
+def _df(fit: CountFit) -> float:
+    return np.inf if fit.survey is None else fit.survey.df
+
+
 def _effects(
-    cohort: _Cohort, controls: np.ndarray, holdout: np.ndarray | None, rng: np.random.Generator
+    cohort: _Cohort, controls: np.ndarray, holdout: np.ndarray, rng: np.random.Generator
 ) -> dict[str, np.ndarray | None]:
     members, change = cohort.members, cohort.after - cohort.before
     controls = controls & np.isfinite(change)
@@ -121,11 +119,8 @@ def _effects(
     opposite = _highest(-side * cohort.before, controls, members.sum(), ties)
     if (mirror := cohort.coefficient(change, opposite)) is not None:
         effects["mirror"] = naive + mirror
-    picked = members
-    if holdout is not None:
-        effects["holdout"] = cohort.coefficient(change, members | holdout, members)
-        picked = members | holdout
-    effects["earlier selection"] = _earlier(cohort, picked, side, ties)
+    effects["holdout"] = cohort.coefficient(change, members | holdout, members)
+    effects["earlier selection"] = _earlier(cohort, members | holdout, side, ties)
     return effects
 
 
@@ -142,7 +137,7 @@ def _earlier(cohort: _Cohort, picked: np.ndarray, side: int, ties: np.ndarray) -
     The rule is taken to be the rate over whichever run of recent periods best reproduces the real
     choice. If that run is the whole history, there was no earlier chance to apply it.
     """
-    panel, start = cohort.panel, int(cohort.start)
+    panel, start = cohort.fit.panel, int(cohort.start)
 
     def rate(first: int, end: int) -> np.ndarray:
         return panel.rates((panel.period_code >= first) & (panel.period_code < end))
@@ -160,9 +155,9 @@ def _earlier(cohort: _Cohort, picked: np.ndarray, side: int, ties: np.ndarray) -
     return None if real is None or placebo is None else real - placebo
 
 
-def _hauer(fit: CountFit, design: UnitDesign, compared: np.ndarray) -> Iterator[pd.DataFrame]:
+def _hauer(fit: CountFit, compared: np.ndarray) -> Iterator[pd.DataFrame]:
     """The naive ratio, then empirical Bayes. Neither allows for a trend or for drift."""
-    panel, weights = fit.panel, design.weights[compared]
+    panel, weights = fit.panel, fit.unit_weights[compared]
     under_treatment = panel.seen & (panel.treated > 0)
     before, before_exposure = (total[compared] for total in panel.totals(panel.before))
     after, after_exposure = (total[compared] for total in panel.totals(under_treatment))
@@ -170,25 +165,25 @@ def _hauer(fit: CountFit, design: UnitDesign, compared: np.ndarray) -> Iterator[
 
     def ratio_se(expected: np.ndarray, variance: np.ndarray) -> float:
         ratio = events / (weights @ expected)
-        if design.survey is None:
+        if fit.survey is None:
             return np.sqrt(max(events, 1) + ratio**2 * variance.sum()) / expected.sum()
         influence = np.zeros(panel.units)
         influence[compared] = (after - ratio * expected) / (weights @ expected)
-        return design.se(influence)
+        return _se(fit, influence)
 
     growth = after_exposure / before_exposure
     naive = np.nan, np.nan
     if (baseline := weights @ (before * growth)) > 0:
         naive = events / baseline, ratio_se(before * growth, before * growth**2)
-    yield wald_rows("naive change", ["rate_ratio"], *naive, design.df)
+    yield wald_rows("naive change", ["rate_ratio"], *naive, _df(fit))
 
-    coef, shape = _reference_prior(fit, design.weights)
+    coef, shape = _reference_prior(fit)
     predicted = panel.size * np.exp(panel.design @ coef)
     prior = {"shape": shape, "mean": 1.0}
     past, future = (panel.by_unit(predicted * r)[compared] for r in (panel.before, under_treatment))
     posterior = gamma_posterior(before, exposure=past, **prior)
     expected, variances = posterior.mean * future, (posterior.sd * future) ** 2
-    if design.survey is None:
+    if fit.survey is None:
         ratio, se, *_ = empirical_bayes(
             before=before, after=after, before_exposure=past, after_exposure=future, **prior
         )
@@ -200,24 +195,17 @@ def _hauer(fit: CountFit, design: UnitDesign, compared: np.ndarray) -> Iterator[
     yield wald_rows("empirical Bayes", ["effect", "rebound", "rate_ratio"], estimates, errors)
 
 
-def _reference_prior(fit: CountFit, weights: np.ndarray) -> tuple[np.ndarray, float]:
+def _reference_prior(fit: CountFit) -> tuple[np.ndarray, float]:
     """A negative binomial regression of every unit's baseline, or else the published prior."""
-    panel, draws = fit.panel, fit.draws("coef")
-    coef, shape = draws.mean(axis=0), float(np.median(fit.draws("shape")))
-    picked = (
-        panel.by_unit(fit.data("selected")) > 0 if fit.record["has_holdout"] else panel.is_treated
-    )
+    panel, weights = fit.panel, fit.unit_weights
+    coef, shape = fit.draws("coef").mean(axis=0), float(np.median(fit.draws("shape")))
     rows = panel.before & (panel.period_code < panel.starts[panel.is_treated].max())
     counts, exposure = panel.totals(rows)
-    if picked[exposure > 0].all() or not counts.any():
+    if _picked(fit)[exposure > 0].all() or not counts.any():
         return coef, shape
     events, weights = np.where(rows, panel.counts, 0), weights / (weights @ (exposure > 0))
     # In these coordinates the baseline's design is orthonormal, whatever the covariates' units.
-    lengths = np.linalg.norm(panel.design, axis=0)
-    _, spreads, axes = np.linalg.svd(panel.design[rows] / lengths, full_matrices=False)
-    kept = spreads > 1e-10 * spreads[0]
-    to_coef = axes[kept].T / spreads[kept] / lengths[:, None] * np.sqrt(rows.sum())
-
+    to_coef = orthonormalizer(panel.design[rows]) * np.sqrt(rows.sum())
     tallies = Tallies(counts)
 
     def loss(point: np.ndarray) -> float:
@@ -226,8 +214,8 @@ def _reference_prior(fit: CountFit, weights: np.ndarray) -> tuple[np.ndarray, fl
         logp = panel.by_unit(events * log_rates) + tallies.rising(shape)
         return -weights @ (logp - (shape + counts) * np.log1p(expected / shape))
 
-    start = np.append(np.clip(np.log(shape), -10, 10), np.zeros(kept.sum()))
-    bounds = [(-10, 25), *[(-20, 20)] * kept.sum()]
+    start = np.append(np.clip(np.log(shape), -10, 10), np.zeros(to_coef.shape[1]))
+    bounds = [(-10, 25), *[(-20, 20)] * to_coef.shape[1]]
     options = {"ftol": 1e-14, "gtol": 1e-8}
     with np.errstate(all="ignore"):
         best = optimize.minimize(

@@ -6,29 +6,26 @@ import numpy as np
 import pandas as pd
 
 from kelley.classical.estimates import wald_rows
-from kelley.rates.before_after import UnitDesign, treatment_tables
+from kelley.rates.before_after import treatment_tables
 from kelley.rates.panels import is_thin
 from kelley.rates.reader import CountFit
 from kelley.results.summaries import model_rows
 
 
 def estimator_tables(fit: CountFit, rng: np.random.Generator) -> Iterator[pd.DataFrame]:
-    design = UnitDesign(fit.panel, fit.survey)
     if fit.columns.get("treatment") is None:
-        yield from _top_tenth_tables(fit, design, rng)
+        yield from _top_tenth_tables(fit, rng)
         return
-    yield from treatment_tables(fit, design, rng)
+    yield from treatment_tables(fit, rng)
     quantities = ["effect", "rebound", "rate_ratio"]
     yield model_rows(quantities, np.column_stack([fit.draws(name) for name in quantities]))
 
 
-def _top_tenth_tables(
-    fit: CountFit, design: UnitDesign, rng: np.random.Generator
-) -> Iterator[pd.DataFrame]:
+def _top_tenth_tables(fit: CountFit, rng: np.random.Generator) -> Iterator[pd.DataFrame]:
     """The mean true value of the tenth of the units that look highest."""
-    units = np.flatnonzero(fit.panel.has_data & (design.weights > 0))
+    units = np.flatnonzero(fit.panel.has_data & (fit.unit_weights > 0))
     counts, sizes = (total[units] for total in fit.panel.totals())
-    raw, weights = counts / sizes, design.weights[units]
+    raw, weights = counts / sizes, fit.unit_weights[units]
     order = np.lexsort((rng.random(len(units)), -raw))
     passed = np.cumsum(weights[order]) - weights[order] / 2
     top = order[: max(1, np.searchsorted(passed, weights.sum() / 10, side="right"))]

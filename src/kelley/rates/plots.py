@@ -72,9 +72,7 @@ def before_after(idata: xr.DataTree) -> PlotCollection:
         raise ValueError("`plot.before_after` needs a fit of `gamma_poisson` with `treatment=`.")
     panel = fit.panel
     before, (events, exposure) = panel.rates(panel.before), panel.totals(panel.treated > 0)
-    weights = np.isfinite(before) * 1.0
-    if fit.survey is not None:
-        weights *= fit.survey.weights[panel.cells[:, 0]]
+    weights = np.isfinite(before) * fit.unit_weights
     start = np.average(np.nan_to_num(before), weights=weights * exposure)
     end = weights @ events / (weights @ exposure)
 

@@ -44,6 +44,10 @@ class CountFit(Fit):
     def population(self) -> Population:
         return self._population(self.panel)
 
+    @cached_property
+    def unit_weights(self) -> np.ndarray:
+        return self.weights[self.panel.cells[:, 0]]
+
     def true_means(self, name: str | None) -> pd.DataFrame:
         # Intervals from moments need no draws, and are not kept.
         return self.true_values(name, None, from_moments=True)[["observed", "mean"]]
@@ -61,7 +65,12 @@ class CountFit(Fit):
                 frame, designs["design"], self.columns, context=self.context, new_rows=True
             )
             if len(periods):
-                panel = replace(panel, period_code=self._known_periods(panel, periods))
+                if (unknown := (places := self._period_places(periods)) < 0).any():
+                    raise ValueError(
+                        f"The fit has no effect for the periods {frames.listing(periods[unknown])}"
+                        ". Refit with those rows."
+                    )
+                panel = replace(panel, period_code=places[panel.period_code])
             population = self._population(panel)
         kinds, kind_of_unit = population.distinct()
         # Among so many units the parameters are all but known, and the conjugate form holds.
@@ -151,15 +160,6 @@ class CountFit(Fit):
 
     def _period_places(self, periods: pd.Index) -> np.ndarray:
         return _match(decode_index(self.record["periods"]), periods, self.columns["period"])
-
-    def _known_periods(self, panel: Panel, periods: pd.Index) -> np.ndarray:
-        places = self._period_places(periods)
-        if (places < 0).any():
-            raise ValueError(
-                f"The fit has no effect for the periods {frames.listing(periods[places < 0])}. "
-                "Refit with those rows."
-            )
-        return places[panel.period_code]
 
     def _period_effects(self, periods: pd.Index, rng: np.random.Generator) -> np.ndarray:
         """By draw. New periods follow the last, in steps as large as the fitted ones."""
