@@ -1,84 +1,19 @@
-"""Applicants' predictors: which of them are independent, and their summary statistics."""
+"""The moments of applicants' predictors, from their rows or from summary statistics."""
 
 import numbers
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import linalg
 
-from kelley.data import expressions, frames
-from kelley.data.collinearity import dependencies
-from kelley.data.frames import blanks, column_key, listing, show
-from kelley.data.terms import read_terms
+from kelley.data.frames import listing, show
 
-MOST_PREDICTORS = 50
 _EXAMPLE = (
     '`applicants={"mean": x.mean(), "cov": x.cov(), "n": len(x)}`, where `x` holds the predictors '
     "of all applicants, the rejected too"
 )
-# Simply removing such a term would leave any selection on it uncorrected.
-_IF_CONSTANT = (
-    "Remove it from the formula if that holds for the rejected too. If it records a cutoff, put "
-    "the score behind it in its place. Otherwise, leave out the applicants who are unlike any of "
-    "the selected, and report the validity among the rest."
-)
-
-
-class Basis(NamedTuple):
-    """The columns of a design, led by its intercept, that determine all the others."""
-
-    kept: list[int]
-    entangled: list[int]
-    """Columns that the others determine, such as a composite and each of its parts."""
-
-
-def find_basis(matrix: np.ndarray, labels: Sequence[str], last: str | None) -> Basis:
-    """Where there is a choice, the column labelled `last` is the one left out."""
-    order = sorted(range(len(labels)), key=lambda at: labels[at] == last)
-    redundant, entangled = set(), set()
-    for column, others in dependencies(matrix[:, order]):
-        if others in ([], [0]):
-            raise ValueError(
-                f"The term {show(labels[order[column]])} is constant: every row has "
-                f"{matrix[0, order[column]]:g}. {_IF_CONSTANT}"
-            )
-        redundant.add(order[column])
-        entangled |= {order[at] for at in (column, *others) if at}
-    return Basis([at for at in range(len(labels)) if at not in redundant], sorted(entangled))
-
-
-def refuse_blank_predictors(
-    right: str, selected_on: str | None, frame: pd.DataFrame, seen: np.ndarray
-) -> None:
-    """The usual remedy, dropping the rows, would here undo the correction without a sign."""
-    factors = dict.fromkeys(factor for term in read_terms(right) for factor in term)
-    trees = [factor.tree() for factor in factors if factor.method != "literal"]
-    names = [name for tree in trees for name in expressions.variables(tree)]
-    for name in dict.fromkeys(names if selected_on is None else [*names, str(selected_on)]):
-        if (key := column_key(frame, name)) not in frame.columns:
-            continue
-        if (blank := blanks(frames.column(frame, key)) & ~seen).any():
-            raise ValueError(
-                f"The predictor {show(name)} is missing for {blank.sum():,} of those not selected "
-                f"(first: row {show(frame.index[blank.argmax()])}), but every applicant needs "
-                "every predictor. Fill in the real values, since an average in their place would "
-                "undo the correction. Or drop those rows and report the result as the validity "
-                "among the applicants who remain. If they were rejected at an earlier stage, it "
-                "is not corrected for that stage."
-            )
-
-
-def refuse_unidentified(selected: np.ndarray, labels: Sequence[str]) -> None:
-    """The selected must vary in every direction in which the applicants do."""
-    for column, others in dependencies(selected):
-        names = [labels[column], *(labels[at] for at in others if at)]
-        problem = "is constant" if len(names) == 1 else "are collinear"
-        raise ValueError(
-            f"Among the selected, {listing(names)} {problem}, so nothing shows how the outcome "
-            f"depends on it. {_IF_CONSTANT}"
-        )
 
 
 def moment_root(matrix: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
@@ -94,6 +29,10 @@ def moment_root(matrix: np.ndarray, weights: np.ndarray | None = None) -> np.nda
 
 def invert(root: np.ndarray) -> np.ndarray:
     return linalg.solve_triangular(root, np.eye(len(root)))
+
+
+def whiten(matrix: np.ndarray) -> np.ndarray:
+    return matrix @ invert(moment_root(matrix))
 
 
 def combinations(matrix: np.ndarray, kept: Sequence[int]) -> np.ndarray:

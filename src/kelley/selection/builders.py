@@ -1,18 +1,16 @@
 """Predictive validity among all applicants, from the outcomes of those who were selected."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from kelley.classical.arguments import one_of
-from kelley.data import formulas, frames, screening
+from kelley.data import formulas, frames
 from kelley.graph.coordinates import rescaled
 from kelley.graph.observed import observe
 from kelley.graph.precomputed import shared
@@ -28,18 +26,10 @@ from kelley.selection.applicant_moments import (
     representatives,
     unpack,
 )
-from kelley.selection.applicants import (
-    MOST_PREDICTORS,
-    combinations,
-    find_basis,
-    invert,
-    moment_root,
-    read_summary,
-    refuse_blank_predictors,
-    refuse_own_summary,
-    refuse_unidentified,
-)
+from kelley.selection.applicants import moment_root, read_summary, refuse_own_summary, whiten
+from kelley.selection.columns import Columns, refuse_blank_predictors
 from kelley.selection.likelihood import FAMILIES, SelectionLikelihood
+from kelley.selection.validities import add_validities
 
 
 def range_restriction(
@@ -125,7 +115,7 @@ def range_restriction(
     refuse_blank_predictors(right, selected_on, frame, seen)
     design = formulas.build_design(right, frame, context=context, check_rank=False)
     read.refuse_as_covariate(design.columns)
-    columns = _Columns.read(design, frame, selected_on, seen)
+    columns = Columns.read(design, frame, selected_on, seen)
     basis, summary = columns.matrix[:, columns.kept], None
     if applicants is not None:
         summary = read_summary(applicants, columns.labels[1:], columns.matrix, columns.kept)
@@ -135,7 +125,12 @@ def range_restriction(
 
     with new_model() as model:
         units = Units.one_per_row(seen | (summary is None))
-        stored = columns.store()
+        model.add_coords({"term": design.terms, "predictor": design.terms[1:]})
+        model.add_coord("selection_term", columns.labels)
+        model.add_coord("moment", moment_labels(columns.kept_labels))
+        if columns.selector is not None:
+            pm.Data("selector", columns.selector, dims="row")
+        stored = pm.Data("design", columns.matrix, dims=("row", "selection_term"))
         if summary is None:
             parameters, modelled = moments_from_rows(basis, units.row_weights), columns.kept[1:]
         else:
@@ -149,10 +144,10 @@ def range_restriction(
 
         shape = None
         if family == "bernoulli" and summary is None:
-            whitened = basis @ invert(moment_root(basis))
+            whitened = whiten(basis)
             rough = whitened @ np.linalg.lstsq(whitened[seen], outcome[seen])[0]
             shape = representatives(basis, rough, units.row_weights)
-        _add_validities(columns, root, slopes, residual_sd, shape)
+        add_validities(columns, root, slopes, residual_sd, shape)
         if not marginalize:
             _add_imputed(stored, slopes, residual_sd, np.flatnonzero(~seen))
 
@@ -180,79 +175,10 @@ def range_restriction(
     return model
 
 
-@dataclass(frozen=True)
-class _Columns:
-    """The formula's terms, then the selection score if they do not determine it."""
-
-    terms: tuple[str, ...]
-    labels: list[str]
-    matrix: np.ndarray
-    kept: list[int]
-    entangled: list[int]
-    selector: np.ndarray | None
-
-    @classmethod
-    def read(
-        cls, design: formulas.Design, frame: pd.DataFrame, selected_on: Any, seen: np.ndarray
-    ) -> _Columns:
-        terms, labels, matrix = design.terms, list(design.terms), design.matrix
-        if terms[:1] != ("Intercept",) or len(terms) < 2:
-            raise ValueError(
-                "The formula needs an intercept and at least one predictor, as in 'gpa ~ test'."
-            )
-        if len(terms) - 1 > MOST_PREDICTORS:
-            raise ValueError(
-                f"The formula has {len(terms) - 1:,} predictors, over the limit of "
-                f"{MOST_PREDICTORS}. Remove some of {frames.listing(design.columns)}, or merge "
-                "the levels of a categorical one. If selection used those, name its score in "
-                "`selected_on`."
-            )
-        kept, entangled = find_basis(matrix, labels, str(selected_on))
-        selector = None if selected_on is None else screening.measurements(frame, selected_on)
-        if selector is not None:
-            if np.ptp(selector[seen]) == 0:
-                raise ValueError(
-                    f"`selected_on` column {frames.show(selected_on)} is constant among the "
-                    "selected. Name the score that selection used, not the decision."
-                )
-            basis = matrix[:, kept]
-            whitened, centred = basis @ invert(moment_root(basis)), selector - selector.mean()
-            left = centred - whitened @ (centred @ whitened) / len(matrix)
-            # Single precision leaves less than this of an exact composite.
-            if left.std() > 1e-5 * centred.std():
-                kept, labels = [*kept, len(terms)], [*labels, str(selected_on)]
-                matrix = np.column_stack([matrix, selector])
-        if seen.sum() < len(kept) + 2:
-            raise ValueError(
-                f"{seen.sum()} rows with an outcome are too few for {len(kept)} coefficients. At "
-                f"least {len(kept) + 2} are needed."
-            )
-        refuse_unidentified(matrix[np.ix_(seen, kept)], [labels[at] for at in kept])
-        return cls(terms, labels, matrix, kept, entangled, selector)
-
-    @property
-    def kept_labels(self) -> list[str]:
-        return [self.labels[at] for at in self.kept]
-
-    @property
-    def kept_terms(self) -> list[int]:
-        return [at for at in self.kept if at < len(self.terms)]
-
-    def store(self) -> TensorVariable:
-        model = pm.modelcontext(None)
-        model.add_coords(
-            {"term": self.terms, "predictor": self.terms[1:], "selection_term": self.labels}
-        )
-        model.add_coord("moment", moment_labels(self.kept_labels))
-        if self.selector is not None:
-            pm.Data("selector", self.selector, dims="row")
-        return pm.Data("design", self.matrix, dims=("row", "selection_term"))
-
-
 def _add_slopes(
     priors: Priors,
     predictor: Predictor,
-    columns: _Columns,
+    columns: Columns,
     seen: np.ndarray,
     root: TensorVariable,
     scale: Scale,
@@ -273,47 +199,6 @@ def _add_slopes(
     explained = to_terms @ pt.linalg.solve_triangular(root[:-1, :-1], root[:-1, -1], b_ndim=1)
     slopes = pt.concatenate([coef - slope * explained, slope[None]])
     return pm.Deterministic("selection_coef", slopes, dims="selection_term")
-
-
-def _add_validities(
-    columns: _Columns,
-    root: TensorVariable,
-    slopes: TensorVariable,
-    residual_sd: TensorVariable | None,
-    shape: list[TensorVariable] | None,
-) -> None:
-    """Each column is a mean plus loadings on independent standard variables, as is the outcome."""
-    loadings = root @ shared(combinations(columns.matrix, columns.kept))
-    line = loadings @ slopes
-    mean, effects = line[0], line[1:]
-    sd = pt.sqrt((effects**2).sum() + (1.0 if residual_sd is None else residual_sd**2))
-    predictors = loadings[1:, 1 : shared(len(columns.terms))]
-    directions = predictors / pt.sqrt((predictors**2).sum(axis=0))
-    validity = pm.Deterministic("validity", effects @ directions / sd, dims="predictor")
-
-    # The root is triangular, so its leading variables span the formula's terms.
-    kept = columns.kept_terms
-    end = shared(len(kept))
-    own, inverse = line[1:end] / sd, pt.linalg.inv(root[1:end, 1:end])
-    unique = inverse @ own / pt.sqrt((inverse**2).sum(axis=1))
-    to_predictors = np.eye(len(columns.terms))[:, kept]
-    to_predictors[columns.entangled] = 0
-    pm.Deterministic("semipartial", shared(to_predictors[1:, 1:]) @ unique, dims="predictor")
-    pm.Deterministic("multiple_r", pt.sqrt((own**2).sum()))
-
-    if residual_sd is not None:
-        pm.Deterministic("outcome_mean", mean)
-        pm.Deterministic("outcome_sd", sd)
-        return
-    if shape is None:
-        rate = pm.math.invprobit(mean / sd)
-        covariance = validity * pt.exp(-0.5 * (mean / sd) ** 2) / np.sqrt(2 * np.pi)
-    else:
-        points, shares = shape
-        passing = shares * pm.math.invprobit(points @ line)
-        rate, covariance = passing.sum(), passing @ points[:, 1:] @ directions
-    pm.Deterministic("pass_rate", rate)
-    pm.Deterministic("point_biserial", covariance / pt.sqrt(rate * (1 - rate)), dims="predictor")
 
 
 def _add_imputed(
