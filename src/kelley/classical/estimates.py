@@ -36,5 +36,8 @@ def wald_rows(
     half_width = np.where(
         df > 0, special.stdtrit(df, (1 + interval_probability()) / 2) * se, np.inf
     )
-    values = estimator, list(quantities), estimate, se, estimate - half_width, estimate + half_width
-    return pd.DataFrame(dict(zip(COLUMNS, values, strict=True)))
+    return rows(estimator, quantities, estimate, se, estimate - half_width, estimate + half_width)
+
+
+def rows(estimator: str, quantities: Sequence[str], *numbers: ArrayLike) -> pd.DataFrame:
+    return pd.DataFrame(dict(zip(COLUMNS, (estimator, list(quantities), *numbers), strict=True)))

@@ -44,8 +44,13 @@ def lawley(*, selected_cov: ArrayLike, applicant_cov: ArrayLike) -> Floats:
     applicants, selected = applicants / np.outer(sd[:-1], sd[:-1]), selected / np.outer(sd, sd)
     inverse_root = _inverse_root(selected[:-1, :-1], applicants)
     slopes = inverse_root @ inverse_root.T @ selected[:-1, -1]
-    residual_variance = selected[-1, -1] - slopes @ selected[:-1, -1]
-    return applicants @ slopes / np.sqrt(slopes @ applicants @ slopes + residual_variance)
+    return restore_range(slopes, selected[:-1, -1], applicants)
+
+
+def restore_range(slopes: Floats, selected: Floats, applicants: Floats) -> Floats:
+    """The predictors' covariances with the standardised outcome, from the `selected`'s to all."""
+    restored = np.matvec(applicants, slopes)
+    return restored / np.sqrt(1 + np.vecdot(slopes, restored - selected))[..., None]
 
 
 def em_validity(predictors: ArrayLike, outcome: ArrayLike) -> Floats:

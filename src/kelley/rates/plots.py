@@ -10,8 +10,8 @@ from scipy import special, stats
 from kelley.classical.estimates import interval_probability
 from kelley.rates.panels import is_thin
 from kelley.rates.reader import CountFit
-from kelley.results.plots.canvas import MODEL, MUTED, OBSERVED, legend, literal, panels, trim_axis
-from kelley.results.reader import read_fit
+from kelley.results.plots import canvas
+from kelley.results.plots.canvas import MODEL, MUTED, OBSERVED, fit_of, legend, literal, panels
 from kelley.results.summaries import interval
 
 _MOST_POINTS = 20_000
@@ -23,7 +23,7 @@ def funnel(idata: xr.DataTree) -> PlotCollection:
     With covariates, each unit's rate is divided by the one that they predict. Rows from the start
     of a unit's treatment are left out, and so are all but 20,000 evenly chosen units.
     """
-    fit = _count_fit(idata, "plot.funnel")
+    fit = fit_of(idata, CountFit, "funnel")
     panel, is_binomial = fit.panel, fit.builder == "beta_binomial"
     predictor = panel.design @ fit.draws("coef").mean(axis=0)
     predicted = special.expit(predictor) if is_binomial else np.exp(predictor)
@@ -58,7 +58,7 @@ def funnel(idata: xr.DataTree) -> PlotCollection:
     shown = slice(None, None, -(-len(x) // _MOST_POINTS))
     axes.scatter(x[shown], y[shown], s=14, color=OBSERVED, alpha=0.6, linewidth=0, label="units")
     axes.axhline(centre, color=MUTED, linewidth=0.8, linestyle="--")
-    trim_axis(axes, "y", x, y, keep=[*y[~is_thin(x)], *high[grid >= np.median(x)]])
+    canvas.trim_axis(axes, "y", x, y, keep=[*y[~is_thin(x)], *high[grid >= np.median(x)]])
     axes.set(xscale="log" if x.max() > 10 * x.min() else "linear")
     axes.set(xlabel=labels[0], ylabel=labels[1])
     legend(collection)
@@ -67,7 +67,7 @@ def funnel(idata: xr.DataTree) -> PlotCollection:
 
 def before_after(idata: xr.DataTree) -> PlotCollection:
     """The treated units' change in rate, split into rebound and effect."""
-    fit = _count_fit(idata, "plot.before_after")
+    fit = fit_of(idata, CountFit, "before_after")
     if fit.columns.get("treatment") is None:
         raise ValueError("`plot.before_after` needs a fit of `gamma_poisson` with `treatment=`.")
     panel = fit.panel
@@ -96,13 +96,6 @@ def before_after(idata: xr.DataTree) -> PlotCollection:
     axes.set_xticks(range(4), [*names, "Observed\nafter"])
     axes.set_ylabel(literal(f"{fit.columns['outcome']} per unit of exposure", width=40, lines=2))
     return collection
-
-
-def _count_fit(idata: xr.DataTree, figure: str) -> CountFit:
-    fit = read_fit(idata)
-    if not isinstance(fit, CountFit):
-        fit.refuse(figure)
-    return fit
 
 
 def _smooth_quantile(counts: Any, probability: float) -> np.ndarray:

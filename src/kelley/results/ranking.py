@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from kelley.classical import arguments as check
 from kelley.results.reader import read_fit
 
 _LEAST_DRAWS, _CELLS_IN_ALL = 400, 200_000_000
@@ -48,8 +49,7 @@ def rank(
     """
     if top is not None and bottom is not None:
         raise ValueError("Give `top` or `bottom`, not both.")
-    if draws is not None and not (isinstance(draws, numbers.Integral) and draws > 0):
-        raise ValueError(f"`draws` must be a positive whole number, not {draws!r}.")
+    draws = None if draws is None else check.size("draws", draws)
     fit, rng = read_fit(idata, latent=latent), np.random.default_rng(seed)
     units = len(fit.true_value_labels(name))
     argument, wanted = (

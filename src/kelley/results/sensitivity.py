@@ -1,5 +1,6 @@
 """How a model's answer depends on an assumption, such as a score's reliability."""
 
+import itertools
 import numbers
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -76,11 +77,8 @@ def _rows(posterior: xr.Dataset, chosen: Sequence[str]) -> pd.DataFrame:
     tables = []
     for name in chosen or [x for x in ("coef", "effect_per_sd") if x in posterior]:
         draws = posterior[name]
-        axes = [draws[dim].to_numpy() for dim in draws.dims[2:]]
-        labels = [
-            ", ".join(str(axis[at]) for axis, at in zip(axes, cell, strict=True))
-            for cell in np.ndindex(draws.shape[2:])
-        ]
+        axes = [map(str, draws[dim].to_numpy()) for dim in draws.dims[2:]]
+        labels = list(map(", ".join, itertools.product(*axes)))
         if name != "coef":
             labels = [f"{name}[{label}]" if axes else name for label in labels]
         tables.append(model_rows(labels, np.concatenate(draws.to_numpy())))

@@ -7,7 +7,7 @@ import pandas as pd
 from arviz_base import rcParams
 from arviz_stats.base import array_stats
 
-from kelley.classical.estimates import COLUMNS, interval_probability
+from kelley.classical.estimates import interval_probability, rows
 
 
 def interval(draws: np.ndarray) -> np.ndarray:
@@ -29,8 +29,7 @@ def interval(draws: np.ndarray) -> np.ndarray:
 def model_rows(quantities: Sequence[str], draws: np.ndarray) -> pd.DataFrame:
     """The model's rows of `compare_estimators`, from draws (draw, quantity)."""
     draws = draws.reshape(len(draws), len(quantities))
-    values = "model", list(quantities), draws.mean(axis=0), draws.std(axis=0), *interval(draws)
-    return pd.DataFrame(dict(zip(COLUMNS, values, strict=True)))
+    return rows("model", quantities, draws.mean(axis=0), draws.std(axis=0), *interval(draws))
 
 
 THIN = "Thin the fit first, as in `idata.sel(draw=slice(None, None, 10))`."

@@ -1,6 +1,5 @@
 """Each person's or unit's true value."""
 
-import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from kelley.classical import arguments as check
 from kelley.data.limits import refuse_many_draws
 from kelley.results.reader import read_fit
 
@@ -61,8 +61,7 @@ def plausible_values(
     drawn given the outcome, as they must be to serve as predictors of it. With several latents,
     `name` picks one; the same seed gives columns that belong together.
     """
-    if not isinstance(n, numbers.Integral) or n < 1:
-        raise ValueError(f"`n` must be a positive whole number, not {n!r}.")
+    n = check.size("n", n)
     fit, rng = read_fit(idata, latent=latent), np.random.default_rng(seed)
     refuse_many_draws(n, len(fit.true_value_labels(name)), "Lower `n`.")
     index, draws = fit.true_value_draws(name, rng.choice(fit.size, n, replace=n > fit.size), rng)

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from kelley.classical.correlations import thorndike_a, thorndike_c
-from kelley.classical.estimates import COLUMNS, wald_rows
-from kelley.classical.validity import impute_validity
+from kelley.classical.estimates import rows, wald_rows
+from kelley.classical.validity import impute_validity, restore_range
+from kelley.data.survey_variance import SurveyDesign
 from kelley.results.summaries import interval, model_rows
 from kelley.selection.applicants import invert, moment_root
 from kelley.selection.reader import SelectionFit
@@ -23,15 +24,12 @@ def estimator_tables(fit: SelectionFit, rng: np.random.Generator) -> Iterator[pd
     quantities = [f"{target}[{name}]" for name in predictors]
     formulas = _Formulas(fit)
     estimates = formulas.estimates(*(total[None] for total in formulas.totals))
-    if fit.survey is None:
-        resampled = formulas.estimates(*formulas.bootstrap(rng))
-    else:
-        resampled = formulas.estimates(*formulas.nudged())
+    varied = formulas.bootstrap(rng) if fit.survey is None else formulas.nudged(fit.survey)
+    resampled = formulas.estimates(*varied)
     for name, [estimate] in estimates.items():
         draws = resampled[name]
         if fit.survey is None:
-            values = name, quantities, estimate, draws.std(axis=0), *interval(draws)
-            table = pd.DataFrame(dict(zip(COLUMNS, values, strict=True)))
+            table = rows(name, quantities, estimate, draws.std(axis=0), *interval(draws))
         else:
             errors = np.linalg.norm(draws - estimate, axis=0) / _STEP
             table = wald_rows(name, quantities, estimate, errors, fit.survey.df)
@@ -41,14 +39,13 @@ def estimator_tables(fit: SelectionFit, rng: np.random.Generator) -> Iterator[pd
     if fit.survey is None and not fit.record["has_summary"]:
         columns = fit.data("design")[:, 1:]
         pooled = impute_validity(columns, fit.outcome, imputations=_IMPUTATIONS, seed=rng)
-        values = "multiple imputation", quantities, *(part[: len(predictors)] for part in pooled)
-        yield pd.DataFrame(dict(zip(COLUMNS, values, strict=True)))
+        yield rows("multiple imputation", quantities, *(x[: len(predictors)] for x in pooled))
     for variable in dict.fromkeys([target, "validity"]):
         draws = fit.draws(variable)
         # A correlation's posterior has a long tail towards zero, which drags its mean down: with
         # a tenth selected, the mean's RMSE is 8% above EM's and the median's 2%.
-        rows = model_rows([f"{variable}[{name}]" for name in predictors], draws)
-        yield rows.assign(estimate=np.median(draws, axis=0))
+        table = model_rows([f"{variable}[{name}]" for name in predictors], draws)
+        yield table.assign(estimate=np.median(draws, axis=0))
 
 
 class _Formulas:
@@ -69,9 +66,7 @@ class _Formulas:
         self.selector = None
         if fit.record["selected_on"] is not None:
             self.selector = loadings(fit.data("selector")[:, None])
-        selected, others = (
-            (self.table.T * fit.weights * rows) @ self.table for rows in (seen, ~seen)
-        )
+        selected, others = ((self.table.T * fit.weights * x) @ self.table for x in (seen, ~seen))
         everyone = (selected + others)[:-1, :-1]
         if fit.record["has_summary"]:
             everyone = self._products(fit.data("applicant_summary"))
@@ -86,13 +81,12 @@ class _Formulas:
         others = _reweighted(self.table[~self.fit.seen, :-1], rng)
         return selected, selected[:, :-1, :-1] + others
 
-    def nudged(self) -> tuple[np.ndarray, np.ndarray]:
+    def nudged(self, survey: SurveyDesign) -> tuple[np.ndarray, np.ndarray]:
         """The totals, moved a little along each axis of their design-based covariance."""
-        assert self.fit.survey is not None
         order, seen = self.table.shape[1], self.fit.seen[:, None]
         first, second = np.triu_indices(order)
         products = self.table[:, first] * self.table[:, second]
-        covariance = self.fit.survey.variance(np.hstack([products * seen, products]))
+        covariance = survey.variance(np.hstack([products * seen, products]))
         values, vectors = np.linalg.eigh(covariance)
         steps = (_STEP * vectors * np.sqrt(np.maximum(values, 0))).T.reshape(len(values), 2, -1)
         changes = np.zeros((len(values), 2, order, order))
@@ -138,10 +132,8 @@ class _Formulas:
                 selected_sd=spread,
             )
         line = np.linalg.solve(within, cross[..., None])[..., 0]
-        restored = np.matvec(applicants, line)
-        variance = 1 + np.vecdot(line, restored - cross)[:, None]
-        results["EM"] = restored @ self.predictors / sds["applicant_sd"] / np.sqrt(variance)
-        return {name: np.asarray(values) for name, values in results.items()}
+        restored = restore_range(line, cross, applicants)
+        return results | {"EM": restored @ self.predictors / sds["applicant_sd"]}
 
     def _products(self, roots: np.ndarray) -> np.ndarray:
         whitened = roots @ self.inverse

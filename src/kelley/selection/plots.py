@@ -3,12 +3,12 @@
 import numpy as np
 import xarray as xr
 from arviz_plots import PlotCollection
-from scipy import optimize, special
+from scipy import special
 
 from kelley.classical.estimates import interval_probability
-from kelley.results.plots.canvas import MODEL, MUTED, OBSERVED, legend, literal, panels
-from kelley.results.reader import read_fit
-from kelley.selection.applicants import invert, moment_root
+from kelley.classical.glm import LOGISTIC, regress
+from kelley.results.plots.canvas import MODEL, MUTED, OBSERVED, fit_of, legend, literal, panels
+from kelley.selection.applicants import invert, whiten
 from kelley.selection.reader import SelectionFit
 
 _MOST_POINTS, _MOST_FITTED, _MOST_BINS = 3000, 20_000, 10
@@ -20,7 +20,7 @@ def range_restriction(idata: xr.DataTree, seed: int | None = 0) -> PlotCollectio
     With two or more predictors, another panel shows the applicants on the first two. The score is
     `selected_on`, the only predictor, or else the combination that best predicts selection.
     """
-    fit, rng = _read(idata, "plot.range_restriction"), np.random.default_rng(seed)
+    fit, rng = fit_of(idata, SelectionFit, "range_restriction"), np.random.default_rng(seed)
     (score, score_name), seen, outcome = _selection_score(fit), fit.seen, fit.outcome
     if not seen.all():
         [outcome] = fit.true_value_draws(None, rng.integers(fit.size, size=1), rng)[1]
@@ -68,7 +68,7 @@ def selection_residuals(idata: xr.DataTree) -> PlotCollection:
     The correction extends a straight line with constant spread to the rejected. A bend in the
     first panel, or a trend in the second, shows that failing even where outcomes are seen.
     """
-    fit = _read(idata, "plot.selection_residuals")
+    fit = fit_of(idata, SelectionFit, "selection_residuals")
     score, score_name = _selection_score(fit)
     score, outcome = score[fit.seen], fit.outcome[fit.seen]
     predictor = fit.data("design")[fit.seen] @ fit.slopes.mean(axis=0)
@@ -109,13 +109,6 @@ def selection_residuals(idata: xr.DataTree) -> PlotCollection:
     return collection
 
 
-def _read(idata: xr.DataTree, name: str) -> SelectionFit:
-    fit = read_fit(idata)
-    if not isinstance(fit, SelectionFit):
-        fit.refuse(name)
-    return fit
-
-
 def _selection_score(fit: SelectionFit) -> tuple[np.ndarray, str]:
     if fit.record["selected_on"] is not None:
         return fit.data("selector"), fit.record["selected_on"]
@@ -126,16 +119,9 @@ def _selection_score(fit: SelectionFit) -> tuple[np.ndarray, str]:
         whitened = (fit.basis @ invert(fit.data("applicant_summary")))[:, 1:]
         weights = whitened.mean(axis=0)
     else:
-        whitened = fit.basis @ invert(moment_root(fit.basis))
+        whitened = whiten(fit.basis)
         rows = np.random.default_rng(0).permutation(len(whitened))[:_MOST_FITTED]
-        signed = whitened[rows] * (1 - 2 * fit.seen[rows])[:, None]
-
-        def loss(slopes: np.ndarray) -> tuple[float, np.ndarray]:
-            # A logistic regression, with a slight ridge since a strict cutoff separates perfectly.
-            against = signed @ slopes
-            height = special.softplus(against).sum() + 1e-4 * slopes @ slopes
-            return height, special.expit(against) @ signed + 2e-4 * slopes
-
-        best = optimize.minimize(loss, np.zeros(signed.shape[1]), jac=True, method="L-BFGS-B")
-        whitened, weights = whitened[:, 1:], best.x[1:]
+        # A strict cutoff makes the slopes huge, but only their direction is used.
+        slopes = regress(fit.seen[rows], whitened[rows], LOGISTIC).coefficients
+        whitened, weights = whitened[:, 1:], np.nan_to_num(slopes[1:])
     return whitened @ weights / (np.linalg.norm(weights) or 1.0), "Estimated selection score"

@@ -2,13 +2,15 @@
 
 import math
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from arviz_plots import PlotCollection
+
+from kelley.results.reader import Fit, read_fit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -68,6 +70,20 @@ def panels(
     return collection, axes
 
 
+def row_panels(
+    names: Iterable[object], titles: Sequence[object], width: float, **options: Any
+) -> tuple[PlotCollection, list[Axes]]:
+    """`panels` that have a labelled row for each name, from the top down."""
+    labels = [literal(name, lines=2) for name in names]
+    height = 1.3 + len(labels) * (0.42 if any("\n" in label for label in labels) else 0.3)
+    margin = 0.08 * max(len(line) for label in labels for line in label.split("\n"))
+    collection, axes = panels(titles, size=(width, height), margin=margin, sharey=True, **options)
+    for panel in axes:
+        panel.set_yticks(range(len(labels)), labels)
+        panel.set_ylim(len(labels) - 0.5, -0.5)
+    return collection, axes
+
+
 def legend(collection: PlotCollection, columns: int = 4) -> None:
     """One legend above the figure, listing each labelled artist's label once."""
     figure = collection.get_viz("figure")
@@ -100,6 +116,13 @@ def trim_axis(panel: Axes, axis: str, x: Any, y: Any, keep: Any) -> None:
     if (is_off := (values < ends[0]) | (values > ends[1])).any():
         across, up = (own[is_off] for own in (points | {axis: values.clip(*ends)}).values())
         panel.plot(across, up, "*", color="black", clip_on=False, label="off the scale")
+
+
+def fit_of[Reader: Fit](idata: xr.DataTree, reader: type[Reader], figure: str) -> Reader:
+    """For a figure that serves one family."""
+    if not isinstance(fit := read_fit(idata), reader):
+        fit.refuse(f"plot.{figure}")
+    return fit
 
 
 def table_of(source: Any, tabulate: Callable[..., pd.DataFrame], **options: Any) -> pd.DataFrame:

@@ -9,7 +9,7 @@ from arviz_base import rcParams
 from arviz_plots import PlotCollection
 
 from kelley.results import compare
-from kelley.results.plots.canvas import MODEL, MUTED, literal, panels
+from kelley.results.plots.canvas import MODEL, MUTED, row_panels
 
 _NEEDED = ("estimator", "quantity", "estimate", "lower", "upper")
 
@@ -26,15 +26,7 @@ def compare_estimators(
     chosen = chosen_quantities(list(table["quantity"].unique()), quantities)
     table = table[table["quantity"].isin(chosen)]
     estimators = list(table["estimator"].unique())
-    labels = [literal(name, lines=2) for name in estimators]
-    row_height = 0.42 if any("\n" in label for label in labels) else 0.3
-    collection, axes = panels(
-        chosen,
-        dim="quantity",
-        size=(3.2, 1.3 + row_height * len(estimators)),
-        margin=0.08 * max(len(line) for label in labels for line in [*label.splitlines(), ""]),
-        sharey=True,
-    )
+    collection, axes = row_panels(estimators, chosen, 3.2, dim="quantity")
     for panel, quantity in zip(axes, chosen, strict=True):
         for row in table[table["quantity"] == quantity].itertuples():
             height = estimators.index(row.estimator)
@@ -47,8 +39,6 @@ def compare_estimators(
         left, right = panel.get_xlim()
         if left < 0 < right:
             panel.axvline(0, color=MUTED, linewidth=0.8, linestyle=":")
-        panel.set_yticks(range(len(labels)), labels)
-        panel.set_ylim(len(labels) - 0.5, -0.5)
         panel.locator_params(axis="x", nbins=4)
         panel.set_xlabel("Estimate and interval")
         for tick in panel.get_yticklabels():

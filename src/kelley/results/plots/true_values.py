@@ -20,6 +20,7 @@ from kelley.results.plots.canvas import (
     literal,
     panels,
     refuse_many_groups,
+    row_panels,
     trim_axis,
 )
 from kelley.results.reader import read_fit
@@ -126,11 +127,6 @@ def _row_count(show: int) -> int:
 
 
 def _rows(units: pd.Index) -> tuple[PlotCollection, Any]:
-    labels = [literal(unit, lines=2) for unit in units]
-    height = 0.42 if any("\n" in label for label in labels) else 0.25
-    margin = 0.08 * max(len(line) for label in labels for line in [*label.splitlines(), ""])
-    collection, [panel] = panels(size=(5.6, 1.3 + height * len(labels)), margin=margin)
-    panel.set_yticks(range(len(labels)), labels)
-    panel.set_ylim(len(labels) - 0.5, -0.5)
+    collection, [panel] = row_panels(units, [""], 5.6)
     panel.set_ylabel("" if units.name is None else literal(units.name, lines=1))
     return collection, panel
