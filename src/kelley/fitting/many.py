@@ -8,7 +8,7 @@ import threading
 import traceback
 import uuid
 import warnings
-from collections.abc import Callable, Generator, Hashable, Mapping
+from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, Executor, as_completed
 from contextlib import closing, suppress
 from functools import partial
@@ -51,7 +51,7 @@ class Fits(dict[Any, xr.DataTree]):
 
 class _Outcome(NamedTuple):
     result: xr.DataTree | BaseException
-    warnings: list[tuple[type[Warning], str]]
+    warnings: Sequence[tuple[type[Warning], str]] = ()
 
 
 type _Outcomes = Generator[tuple[Hashable, _Outcome]]
@@ -100,12 +100,14 @@ def fit_many(
         For each input that fails. Each fit's own warnings are repeated with its key.
     """
     _check_arguments(build, inputs, cores, options)
-    executor = None if executor is None else _executor(executor)
+    cores = cores or (joblib.cpu_count() if executor is None else 1)
+    workers = min(cores, len(inputs)) if executor is None else 1
     entropy = int(np.random.default_rng(seed).integers(2**63))
-    seeds = {key: _seed(entropy, key) for key in inputs}
+    work = partial(_run, build, options | {"cores": cores // workers})
+    tasks = {key: (value, _seed(entropy, key)) for key, value in inputs.items()}
     outcomes, failed = {}, 0
     with (
-        closing(_run_all(build, inputs, seeds, options, executor, cores)) as running,
+        closing(_run_all(work, tasks, _executor(executor), workers)) as running,
         _progress(progressbar) as bar,
     ):
         task = bar.add_task("Fitting", total=len(inputs))
@@ -132,34 +134,24 @@ def fit_many(
     return fits
 
 
-def _run_all(
-    build: Callable,
-    inputs: Mapping,
-    seeds: Mapping,
-    options: dict,
-    executor: Any,
-    cores: int | None,
-) -> _Outcomes:
+def _run_all(work: Callable, tasks: dict, executor: Executor | None, workers: int) -> _Outcomes:
     """Each key with its outcome, as they finish. Only bytes travel, so any executor serves."""
-    cores = cores or (joblib.cpu_count() if executor is None else 1)
-    workers = min(cores, len(inputs)) if executor is None else 1
-    options = options | {"cores": cores // workers}
     if executor is None and workers == 1:
-        yield from ((key, _run(build, inputs[key], seeds[key], options)) for key in inputs)
+        yield from ((key, work(*task)) for key, task in tasks.items())
         return
     try:
-        common = cloudpickle.dumps((build, options))
+        common = cloudpickle.dumps(work)
     except Exception as error:
         raise TypeError(
             f"`build` cannot be sent to another process: {error}. Open files and connections "
             "inside it, or pass `cores=1` and no executor."
         ) from error
     jobs = {}
-    for key, value in inputs.items():
+    for key, task in tasks.items():
         try:
-            jobs[key] = partial(_run_packed, common, cloudpickle.dumps(value), seeds[key])
+            jobs[key] = partial(_run_packed, common, cloudpickle.dumps(task))
         except Exception as error:
-            yield key, _Outcome(error, [])
+            yield key, _Outcome(error)
     yield from _run_locally(jobs, workers) if executor is None else _submit(jobs, executor)
 
 
@@ -191,7 +183,7 @@ def _run_locally(jobs: dict[Hashable, partial[bytes]], workers: int) -> _Outcome
                 yield from run([key])
             except BrokenExecutor as error:
                 del jobs[key]
-                yield key, _Outcome(error, [])
+                yield key, _Outcome(error)
 
 
 def _submit(jobs: dict[Hashable, partial[bytes]], executor: Executor) -> _Outcomes:
@@ -201,12 +193,12 @@ def _submit(jobs: dict[Hashable, partial[bytes]], executor: Executor) -> _Outcom
             try:
                 futures[executor.submit(job.func, *job.args)] = key
             except Exception as error:
-                yield key, _Outcome(error, [])
+                yield key, _Outcome(error)
         for future in as_completed(futures):
             try:
                 outcome = _unpack(future.result())
             except Exception as error:
-                outcome = _Outcome(error, [])
+                outcome = _Outcome(error)
             yield futures.pop(future), outcome
     finally:
         for future in futures:
@@ -217,13 +209,12 @@ def _unpack(packed: bytes) -> _Outcome:
     try:
         return pickle.loads(packed)
     except Exception as error:
-        return _Outcome(error, [])
+        return _Outcome(error)
 
 
-def _run_packed(common: bytes, value: bytes, seed: int) -> bytes:
+def _run_packed(work: bytes, task: bytes) -> bytes:
     try:
-        build, options = pickle.loads(common)
-        result, caught = _run(build, pickle.loads(value), seed, options)
+        result, caught = pickle.loads(work)(*pickle.loads(task))
     except Exception as error:
         result, caught = error, []
     if isinstance(result, BaseException):
@@ -237,7 +228,7 @@ def _run_packed(common: bytes, value: bytes, seed: int) -> bytes:
     return cloudpickle.dumps(_Outcome(result, caught))
 
 
-def _run(build: Callable, value: Any, seed: int, options: dict[str, Any]) -> _Outcome:
+def _run(build: Callable, options: dict[str, Any], value: Any, seed: int) -> _Outcome:
     result: xr.DataTree | BaseException
     # One BLAS thread also makes the rounding, and so the draws, the same on every executor.
     with _ONE_AT_A_TIME, threadpool_limits(1), warnings.catch_warnings(record=True) as caught:
@@ -268,10 +259,10 @@ def _seed(entropy: int, key: Hashable) -> int:
     return int.from_bytes(digest[:16])
 
 
-def _executor(executor: Any) -> Executor:
+def _executor(executor: Any) -> Executor | None:
     if hasattr(executor, "get_executor"):
         return executor.get_executor(pure=False)
-    if not hasattr(executor, "submit"):
+    if executor is not None and not hasattr(executor, "submit"):
         raise TypeError(
             "`executor` must be a `concurrent.futures` executor or a Dask `Client`, not "
             f"{type(executor).__name__}."
