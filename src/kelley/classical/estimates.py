@@ -40,4 +40,5 @@ def wald_rows(
 
 
 def rows(estimator: str, quantities: Sequence[str], *numbers: ArrayLike) -> pd.DataFrame:
+    """`numbers` are the estimates, their errors, and the intervals' lower and upper ends."""
     return pd.DataFrame(dict(zip(COLUMNS, (estimator, list(quantities), *numbers), strict=True)))

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+_WRITTEN_AS_TEXT = {"date": dt.date, "time": dt.time, "decimal": Decimal, "uuid": uuid.UUID}
+
 
 def encode_index(index: pd.Index) -> dict[str, Any]:
     """Return a dict that `json.dumps` accepts and `decode_index` turns back into ``index``."""
@@ -147,12 +149,7 @@ def encode_label(label: Any) -> Any:
         return {"index": encode_index(pd.Index([label]))}
     if isinstance(label, bytes):
         return {"bytes": label.hex()}
-    for tag, kind in (
-        ("date", dt.date),
-        ("time", dt.time),
-        ("decimal", Decimal),
-        ("uuid", uuid.UUID),
-    ):
+    for tag, kind in _WRITTEN_AS_TEXT.items():
         if isinstance(label, kind):
             return {tag: str(label)}
     return str(label)

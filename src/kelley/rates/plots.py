@@ -61,7 +61,7 @@ def funnel(idata: xr.DataTree) -> PlotCollection:
     canvas.trim_axis(axes, "y", x, y, keep=[*y[~is_thin(x)], *high[grid >= np.median(x)]])
     axes.set(xscale="log" if x.max() > 10 * x.min() else "linear")
     axes.set(xlabel=labels[0], ylabel=labels[1])
-    legend(collection)
+    legend(collection, columns=3)
     return collection
 
 

@@ -32,6 +32,7 @@ def invert(root: np.ndarray) -> np.ndarray:
 
 
 def whiten(matrix: np.ndarray) -> np.ndarray:
+    """A design led by its intercept, with the other columns standardised and uncorrelated."""
     return matrix @ invert(moment_root(matrix))
 
 

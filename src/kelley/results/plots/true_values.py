@@ -78,7 +78,7 @@ def plausible_values(
         panel.plot(column.quantile(levels), levels, style, color=color, label=label, linewidth=1.2)
     trim_axis(panel, "x", table["observed"].quantile(levels), levels, keep=draws)
     panel.set(xlabel="Value", ylabel="Share at or below")
-    legend(collection)
+    legend(collection, columns=3)
     return collection
 
 
@@ -116,7 +116,7 @@ def shrinkage(idata: xr.DataTree, *, show: int = 20, **options: Any) -> PlotColl
     panel.axvline(average, color=MUTED, linewidth=0.8, linestyle="--", label="average")
     trim_axis(panel, "x", table["observed"], heights, keep=table[["lower", "upper"]])
     panel.set_xlabel("Value")
-    legend(collection)
+    legend(collection, columns=3)
     return collection
 
 
