@@ -44,6 +44,10 @@ class CountFit(Fit):
     def population(self) -> Population:
         return self._population(self.panel)
 
+    @cached_property
+    def unit_weights(self) -> np.ndarray:
+        return self.weights[self.panel.cells[:, 0]]
+
     def true_means(self, name: str | None) -> pd.DataFrame:
         # Intervals from moments need no draws, and are not kept.
         return self.true_values(name, None, from_moments=True)[["observed", "mean"]]
@@ -58,10 +62,15 @@ class CountFit(Fit):
             modelled = [self.columns.get(role) for role in ("outcome", "exposure", "trials")]
             frame, designs = self.new_rows(new_data, frames.holds_only(new_data, modelled))
             panel, labels, periods = read_panel(
-                frame, designs["design"], self.columns, context=self.context
+                frame, designs["design"], self.columns, context=self.context, new_rows=True
             )
             if len(periods):
-                panel = replace(panel, period_code=self._known_periods(panel, periods))
+                if (unknown := (places := self._period_places(periods)) < 0).any():
+                    raise ValueError(
+                        f"The fit has no effect for the periods {frames.listing(periods[unknown])}"
+                        ". Refit with those rows."
+                    )
+                panel = replace(panel, period_code=places[panel.period_code])
             population = self._population(panel)
         kinds, kind_of_unit = population.distinct()
         # Among so many units the parameters are all but known, and the conjugate form holds.
@@ -113,7 +122,7 @@ class CountFit(Fit):
         if columns["unit"] is not None or not has_counts:
             columns["outcome"] = None
         panel, labels, periods = read_panel(
-            frame, designs["design"], columns, context=self.context, predicting=True
+            frame, designs["design"], columns, context=self.context, new_rows=True, predicting=True
         )
         new = self._population(panel)
         # A unit that was fitted brings its history. Any other has only its new rows.
@@ -151,15 +160,6 @@ class CountFit(Fit):
 
     def _period_places(self, periods: pd.Index) -> np.ndarray:
         return _match(decode_index(self.record["periods"]), periods, self.columns["period"])
-
-    def _known_periods(self, panel: Panel, periods: pd.Index) -> np.ndarray:
-        places = self._period_places(periods)
-        if (places < 0).any():
-            raise ValueError(
-                f"The fit has no effect for the periods {frames.listing(periods[places < 0])}. "
-                "Refit with those rows."
-            )
-        return places[panel.period_code]
 
     def _period_effects(self, periods: pd.Index, rng: np.random.Generator) -> np.ndarray:
         """By draw. New periods follow the last, in steps as large as the fitted ones."""

@@ -20,6 +20,8 @@ from kelley.results.plots.canvas import (
     literal,
     panels,
     refuse_many_groups,
+    row_panels,
+    trim_axis,
 )
 from kelley.results.reader import read_fit
 
@@ -53,6 +55,7 @@ def true_values(
         panel.scatter(points["observed"], points["mean"], s=14, alpha=0.7, label=text, **style)
     middle = table["mean"].median()
     panel.axline((middle, middle), slope=1, color=MUTED, linestyle="--", label="true = observed")
+    trim_axis(panel, "x", table["observed"], table["mean"], keep=table["mean"])
     panel.set(xlabel="Observed value", ylabel="True value: mean and interval")
     legend(collection, columns=2)
     return collection
@@ -70,11 +73,12 @@ def plausible_values(
         (table["mean"], MUTED, ":", "posterior means"),
     ]
     curves += [(draws[column], MODEL, "-", "plausible values") for column in draws]
+    levels = np.linspace(0.001, 0.999, 500)
     for column, color, style, label in curves:
-        levels = np.linspace(0.001, 0.999, 500)
         panel.plot(column.quantile(levels), levels, style, color=color, label=label, linewidth=1.2)
+    trim_axis(panel, "x", table["observed"].quantile(levels), levels, keep=draws)
     panel.set(xlabel="Value", ylabel="Share at or below")
-    legend(collection)
+    legend(collection, columns=3)
     return collection
 
 
@@ -110,8 +114,9 @@ def shrinkage(idata: xr.DataTree, *, show: int = 20, **options: Any) -> PlotColl
     panel.plot(table["observed"], heights, "x", color=OBSERVED, label="observed")
     panel.plot(table["mean"], heights, "o", color=MODEL, label="true: mean and interval")
     panel.axvline(average, color=MUTED, linewidth=0.8, linestyle="--", label="average")
+    trim_axis(panel, "x", table["observed"], heights, keep=table[["lower", "upper"]])
     panel.set_xlabel("Value")
-    legend(collection)
+    legend(collection, columns=3)
     return collection
 
 
@@ -122,11 +127,6 @@ def _row_count(show: int) -> int:
 
 
 def _rows(units: pd.Index) -> tuple[PlotCollection, Any]:
-    labels = [literal(unit, lines=2) for unit in units]
-    height = 0.42 if any("\n" in label for label in labels) else 0.25
-    margin = 0.08 * max(len(line) for label in labels for line in [*label.splitlines(), ""])
-    collection, [panel] = panels(size=(5.6, 1.3 + height * len(labels)), margin=margin)
-    panel.set_yticks(range(len(labels)), labels)
-    panel.set_ylim(len(labels) - 0.5, -0.5)
+    collection, [panel] = row_panels(units, [""], 5.6)
     panel.set_ylabel("" if units.name is None else literal(units.name, lines=1))
     return collection, panel
