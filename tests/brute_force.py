@@ -17,19 +17,46 @@ def item_logp(theta, kind, a, steps, c=0.0):
     return np.log(chances).astype(float)
 
 
-def outcome_logp(family, outcome, predictor, sd=None, nu=4.0):
+def outcome_logp(
+    family, outcome, predictor, residual_sd=None, nu=4.0, dispersion=0.4, cutpoint=(-1.0, 0.2, 0.9)
+):
     if family is None or np.isnan(outcome):
         return 0.0
     if family == "gaussian":
-        return stats.norm.logpdf(outcome, predictor, sd)
+        return stats.norm.logpdf(outcome, predictor, residual_sd)
     if family == "student":
-        return stats.t.logpdf(outcome, nu, predictor, sd)
+        return stats.t.logpdf(outcome, nu, predictor, residual_sd)
     if family == "bernoulli":
         return special.log_expit((2 * outcome - 1) * predictor)
+    if family == "negbinomial":
+        shape, odds = 1 / dispersion, predictor + np.log(dispersion)
+        ways = -special.betaln(shape, outcome + 1) - np.log(shape + outcome)
+        return ways + outcome * special.log_expit(odds) + shape * special.log_expit(-odds)
+    if family == "ordinal":
+        with np.errstate(divide="ignore"):
+            logp = item_logp(np.ravel(predictor), "graded", 1.0, cutpoint)[:, int(outcome)]
+        return logp.reshape(np.shape(predictor))
     return outcome * predictor - np.exp(np.minimum(predictor, 700)) - special.gammaln(outcome + 1)
 
 
-def posterior(items, responses, mean, sd, extra=lambda theta: 0.0, nodes=1501):
+def log_tilt(x, skew, tails):
+    """As `docs/computation.md` defines it."""
+    excess = np.hypot(1, x) - 1
+    return (skew * x / 2 - tails) * excess + tails * x**2 / 2
+
+
+def flexible_logpdf(standard, asymmetry, tails):
+    """The flexible distribution with mean 0 and SD 1."""
+    grid = np.linspace(-120, 120, 24001)
+    weights = (asymmetry * (1 - tails), tails)
+    heights = log_tilt(grid, *weights) - grid**2 / 2
+    shares = special.softmax(heights)
+    mean, sd = shares @ grid, np.sqrt(np.cov(grid, aweights=shares, ddof=0))
+    x = mean + sd * standard
+    return log_tilt(x, *weights) - x**2 / 2 + np.log(sd / 0.01) - special.logsumexp(heights)
+
+
+def posterior(items, responses, mean, sd, extra=lambda theta: 0.0, nodes=1501, reach=12):
     """The log integral, a dense grid and its weights. `items` lists (kind, a, steps, c)."""
 
     def heights(theta):
@@ -39,7 +66,7 @@ def posterior(items, responses, mean, sd, extra=lambda theta: 0.0, nodes=1501):
                 total = total + item_logp(theta, *item)[:, int(response)]
         return total
 
-    grid = np.linspace(mean - 12 * sd - 25, mean + 12 * sd + 25, nodes)
+    grid = np.linspace(mean - reach * sd - 25, mean + reach * sd + 25, nodes)
     for _ in range(2):
         rough = heights(grid)
         kept = grid[rough > rough.max() - 40]

@@ -25,6 +25,7 @@ class Case:
     has_explicit_form: bool = True
 
 
+TEXTBOOK = {"spread": "1", "distribution": "normal"}
 ITEMS = [f"q{number}" for number in range(6)]
 KINDS = dict(zip(ITEMS, ["2pl", "2pl", "3pl", "graded", "gpcm", "2pl"], strict=True))
 
@@ -82,7 +83,9 @@ def _score():
     return {"skill": kl.Score("score", reliability=0.8)}
 
 
-_LATENT = ("latent_sd", "reliability")
+_LATENT = ("latent_sd", "latent_spread", "reliability")
+_SHAPE = ("latent_skew", "latent_asymmetry", "latent_tails")
+_SPREAD = ("latent_spread", "residual_spread")
 _MESE = (*_LATENT, "effect_per_sd", "conditioning_coef")
 _ITEM = ("discrimination", "difficulty", "guessing", "threshold")
 _RATE = ("shape", "dispersion", "reliability")
@@ -133,7 +136,7 @@ CASES = {
     "mese": Case(
         people,
         lambda frame, **more: kl.mese("y ~ skill + focal + age", frame, latent=_items(), **more),
-        (*_MESE, *_ITEM, "residual_sd"),
+        (*_MESE, *_ITEM, *_SHAPE, "residual_sd", "residual_spread"),
         (*_VALUES, "item_fit", "information"),
         _new_units,
         {"skill": 100, "focal": 100, "age": 100 / 12},
@@ -159,7 +162,7 @@ CASES = {
             reliability=0.8,
             **more,
         ),
-        ("pre_slope", "residual_sd", "pre_coef", "pre_sd", "error_sd", *_CHANGE),
+        ("pre_slope", "residual_sd", "pre_coef", "pre_sd", "error_sd", *_SPREAD, *_CHANGE),
         (),
         lambda frame: _new_units(frame).assign(score=frame["score"] / 50 + 2000),
         {"focal": 100, "age": 100 / 12},

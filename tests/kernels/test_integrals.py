@@ -14,7 +14,7 @@ from kelley.kernels.tabulated import integrate_tabulated, tabulate
 from kelley.regression.families import family_named
 from tests import brute_force
 
-FAMILIES = (None, "bernoulli", "poisson", "student")
+FAMILIES = (None, "bernoulli", "poisson", "student", "negbinomial", "ordinal")
 
 
 class Problem:
@@ -28,6 +28,7 @@ class Problem:
         outcomes=np.nan,
         offsets=0,
         slopes=0,
+        tilt=(),
         **parameters,
     ):
         self.items, self.responses, self.family = items, np.array(responses, float), family
@@ -36,9 +37,15 @@ class Problem:
         self.line, self.parameters = [np.zeros(n) + x for x in (offsets, slopes)], parameters
         form, self.code = (*self.line, 0.0, 0.0), NO_OUTCOME
         if family is not None:
-            filled, self.code = np.nan_to_num(self.outcomes), family_named(family).kernel
-            form = family_named(family).kernel_form(filled, *self.line, parameters, np)
+            kind = family_named(family).with_values(np.arange(4.0), "y")
+            filled, self.code = np.nan_to_num(self.outcomes), kind.kernel
+            form = kind.kernel_form(filled, *self.line, parameters, np)
         self.moments = [np.zeros(n) + x for x in (means, np.square(sds), *form[:3])]
+        self.tilt = tilt
+        standardising = -self.moments[0] / self.moments[1] ** 0.5, self.moments[1] ** -0.5
+        self.moments += (
+            [np.zeros(n) + x for x in (*standardising, *tilt)] if tilt else [np.empty(0)] * 4
+        )
         self.constant = np.where(np.isnan(self.outcomes), 0.0, form[3])
         self.curves = [
             np.array([item[1] for item in items], float),
@@ -58,18 +65,19 @@ class Problem:
         return integrate(*self.inputs(parameters), np.array(probabilities, float))
 
     def stored(self):
-        table = tabulate(self.responses, (*self.curves, *self.layout), self.packed)
+        table = tabulate(self.responses, (*self.curves, *self.layout), self.packed, bool(self.tilt))
         return integrate_tabulated(*self.inputs(), *table)
 
     def exact(self, person):
         mean, variance, offset, slope = (x[person] for x in (*self.moments[:2], *self.line))
 
         def outcome(theta):
-            return brute_force.outcome_logp(
+            standard = (theta - mean) / variance**0.5
+            return brute_force.log_tilt(standard, *self.tilt or (0, 0)) + brute_force.outcome_logp(
                 self.family,
                 self.outcomes[person],
                 offset + slope * theta,
-                *self.parameters.values(),
+                **self.parameters,
             )
 
         return brute_force.posterior(
@@ -78,7 +86,8 @@ class Problem:
             mean,
             variance**0.5,
             outcome,
-            1501 + 8000 * (self.family == "student"),
+            1501 + 8000 * (self.family == "student" or bool(self.tilt)),
+            50 if self.tilt else 12,
         )
 
     def check(self, people=None):
@@ -95,7 +104,7 @@ class Problem:
             np.testing.assert_allclose(self.stored()[1][people], expected, rtol=0, atol=1e-6)
 
 
-def random_problem(seed, n_items, n_people, steepest, sd, shift, family):
+def random_problem(seed, n_items, n_people, steepest, sd, shift, family, tilt=()):
     rng = np.random.default_rng(seed)
     items = []
     for kind in rng.choice(["2pl", "3pl", "graded", "gpcm"], n_items):
@@ -115,14 +124,38 @@ def random_problem(seed, n_items, n_people, steepest, sd, shift, family):
     outcomes = np.full(n_people, np.nan)
     if family == "bernoulli":
         outcomes = rng.integers(0, 2, n_people).astype(float)
-    elif family == "poisson":
+    elif family in ("poisson", "negbinomial"):
         outcomes = rng.poisson(np.exp(np.minimum(offsets + slopes * theta, 12))).astype(float)
     parameters = {}
+    if family == "negbinomial":
+        parameters = {"dispersion": np.exp(rng.uniform(-9, 2))}
+    if family == "ordinal":
+        parameters = {"cutpoint": np.sort(rng.normal(0, 2, 3))}
+        outcomes = rng.integers(0, 4, n_people).astype(float)
     if family == "student":
         parameters = {"residual_sd": np.exp(rng.uniform(-1, 1)), "nu": np.exp(rng.uniform(0, 5))}
         outcomes = offsets + slopes * theta + rng.standard_t(2, n_people)
     outcomes[-1] = np.nan
-    return Problem(items, responses, means, sds, family, outcomes, offsets, slopes, **parameters)
+    return Problem(
+        items, responses, means, sds, family, outcomes, offsets, slopes, tilt, **parameters
+    )
+
+
+TILTS = st.builds(
+    lambda share, tails: (share * (1 - tails), tails), st.floats(-1, 1), st.floats(-0.3, 0.99)
+)
+
+
+@settings(max_examples=40)
+@given(
+    seed=st.integers(0, 10**6),
+    n_items=st.integers(1, 14),
+    log_sd=st.floats(-2, 0.7),
+    family=st.sampled_from(FAMILIES),
+    tilt=TILTS,
+)
+def test_tilted_integrals_match_brute_force(seed, n_items, log_sd, family, tilt):
+    random_problem(seed, n_items, 4, 4.0, np.exp(log_sd), 0.0, family, tilt).check()
 
 
 @settings(max_examples=60)
@@ -156,17 +189,22 @@ def test_batches_of_people_add_up_to_the_whole(family):
         part = Problem(problem.items, problem.responses[rows], *given, **problem.parameters)
         part.weights = problem.weights[rows]
         parts.append(part.adaptive())
-    for at in (0, 7, 8, 9):
+    for at in (0, 11, 12, 13):
         expected = sum(part[at] for part in parts)
         np.testing.assert_allclose(problem.adaptive()[at], expected, rtol=1e-6, atol=1e-3)
 
 
-@settings(max_examples=20)
-@given(seed=st.integers(0, 10**6), family=st.sampled_from(FAMILIES), log_sd=st.floats(-2, 0.7))
-def test_gradients_match_finite_differences(seed, family, log_sd):
-    problem = random_problem(seed, 8, 300, 4.0, np.exp(log_sd), 0.0, family)
+@settings(max_examples=30)
+@given(
+    seed=st.integers(0, 10**6),
+    family=st.sampled_from(FAMILIES),
+    log_sd=st.floats(-2, 0.7),
+    tilt=st.sampled_from([(), (0.5, 0.3), (-1.0, -0.2)]),
+)
+def test_gradients_match_finite_differences(seed, family, log_sd, tilt):
+    problem = random_problem(seed, 8, 300, 4.0, np.exp(log_sd), 0.0, family, tilt)
     parameters, rng = [*problem.moments, *problem.curves], np.random.default_rng(seed)
-    gradients = problem.adaptive()[2:10]
+    gradients = problem.adaptive()[2:14]
     for at, (value, gradient) in enumerate(zip(parameters, gradients, strict=True)):
         direction = rng.normal(size=len(value)) * np.minimum(np.abs(value), 1)
         totals = [
@@ -197,12 +235,12 @@ def test_narrow_and_wide_people_share_a_vector():
     problem = random_problem(2, 6, 200, 2.0, 1.0, 0.0, None)
     problem.moments[1][::2] = 1e-6
     problem.check(people=range(0, 200, 25))
-    whole = problem.adaptive()[7]
+    whole = problem.adaptive()[11]
     parts = []
     for half in (0, 1):
         weights = problem.weights.copy()
         problem.weights = weights * (np.arange(200) % 2 == half)
-        parts.append(problem.adaptive()[7])
+        parts.append(problem.adaptive()[11])
         problem.weights = weights
     np.testing.assert_allclose(whole, sum(parts), rtol=1e-8)
 
@@ -221,18 +259,23 @@ def test_counts_in_the_millions():
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, 1e300, -1.0, 0.0])
-@pytest.mark.parametrize("at", range(8))
+@pytest.mark.parametrize("at", range(12))
 def test_absurd_parameters_end_without_a_crash(at, bad):
     for family in FAMILIES:
-        problem = random_problem(3, 6, 20, 2.0, 1.0, 0.0, family)
-        table = tabulate(problem.responses, (*problem.curves, *problem.layout), problem.packed)
+        problem = random_problem(3, 6, 20, 2.0, 1.0, 0.0, family, (0.0, 0.0) * (4 < at < 9))
+        table = tabulate(
+            problem.responses,
+            (*problem.curves, *problem.layout),
+            problem.packed,
+            bool(problem.tilt),
+        )
         parameters = [value.copy() for value in (*problem.moments, *problem.curves)]
         parameters[at][0] = bad
         results = [problem.adaptive(parameters)]
-        if at < 5 and problem.code not in COUNTS:
+        if at < 9 and problem.code not in COUNTS:
             results.append(integrate_tabulated(*problem.inputs(parameters), *table))
         for result in results:
-            assert not (result[1] + problem.constant > 1e-6).any()
+            assert problem.tilt or not (result[1] + problem.constant > 1e-6).any()
             if at == 1 and not 0 < bad < np.inf:
                 assert not np.isfinite(result[0])
 

@@ -39,7 +39,7 @@ def regress_ordinal(
         information = (scores.T * weights) @ scores
         information -= (upper.T * (weights * rise * (1 - 2 * high))) @ upper
         information += (lower.T * (weights * fall * (1 - 2 * low))) @ lower
-        return weights @ np.log(high - low), scores, information
+        return float(weights @ np.log(high - low)), scores, information
 
     shares = np.bincount(category, weights).cumsum()[:-1] / weights.sum()
     estimate = np.append(np.zeros(kept.sum()), special.logit(shares))

@@ -20,10 +20,18 @@ Settings = dict[str, Any]
 
 
 def attempts(
-    target: Target, whitening: Whitening | None, target_accept: float | None
+    target: Target,
+    whitening: Whitening | None,
+    target_accept: float | None,
+    is_scaled: bool = False,
 ) -> Iterator[Settings]:
-    """Options for `sample`, to try in turn. A given `target_accept` is tried alone."""
-    if whitening is None:
+    """Options for `sample`, to try in turn. A given `target_accept` is tried alone.
+
+    `is_scaled` says that most coordinates are close to independent standard normals as they stand.
+    """
+    if whitening is None and is_scaled and target_accept is None:
+        yield {"tune": _WHITENED_TUNE, "target_accept": 0.8}
+    elif whitening is None:
         yield {"tune": _PLAIN_TUNE, "target_accept": target_accept or 0.8}
     else:
         # This integrator follows a standard normal exactly, so only the departure limits its step.
@@ -43,8 +51,9 @@ def went_well(settings: Settings, stats: xr.Dataset, problems: list[str]) -> boo
     """Whether to keep a run, given the `problems` that `diagnose` found in it."""
     if stats["diverging"].any():
         return False
-    # The exact-normal integrator crosses a long tail more slowly than the plain one.
-    is_judged = "exact_normal_trajectory" in settings and stats.sizes["draw"] >= _LEAST_JUDGED_DRAWS
+    # A short warm-up, or the exact-normal integrator, may not have coped with a long tail.
+    is_bold = "exact_normal_trajectory" in settings or settings.get("tune") == _WHITENED_TUNE
+    is_judged = is_bold and stats.sizes["draw"] >= _LEAST_JUDGED_DRAWS
     if is_judged and problems:
         return False
     if "single_steps" not in settings:

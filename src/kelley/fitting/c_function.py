@@ -4,10 +4,9 @@ Arrays reach the function through a table of addresses and shapes, so one compil
 data. On a cache hit PyTensor's rewriting and Numba's compiling are both skipped.
 """
 
-import gc
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -71,18 +70,6 @@ def _pointer(_: Any, address: Any) -> Any:
         return builder.inttoptr(arguments[0], cgutils.voidptr_t)
 
     return types.voidptr(address), generate
-
-
-@contextmanager
-def gc_paused() -> Iterator[None]:
-    """Numba makes so many objects that collecting them would take a tenth of its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def logp_function(

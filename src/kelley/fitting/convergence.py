@@ -9,6 +9,7 @@ from arviz_stats.base import array_stats
 MOST_RHAT = 1.01
 LEAST_ESS_PER_CHAIN = 100
 MOST_SHARE_CUT_SHORT = 0.05
+_MOST_ELEMENTS = 20
 
 
 class ConvergenceWarning(UserWarning):
@@ -24,7 +25,7 @@ def diagnose(posterior: xr.Dataset, stats: xr.Dataset, skipped: Collection[str])
         varies = np.isfinite(values).all(axis=(0, 1)) & (np.ptp(values, axis=(0, 1)) > 0)
         if name in skipped or not varies.any() or draws < 4:
             continue
-        values = np.ascontiguousarray(np.moveaxis(values[..., varies], -1, 0))
+        values = np.ascontiguousarray(np.moveaxis(_least_mixed(values[..., varies]), -1, 0))
         with np.errstate(all="ignore"):
             sizes[name] = array_stats.ess(values, method="bulk").min()
             rhats[name] = array_stats.rhat(values).max() if chains > 1 else 1.0
@@ -53,3 +54,17 @@ def diagnose(posterior: xr.Dataset, stats: xr.Dataset, skipped: Collection[str])
             f"{', '.join(map(str, scarce))} (smallest {min(sizes.values()):.0f}). Raise `draws`."
         )
     return problems
+
+
+def _least_mixed(values: np.ndarray) -> np.ndarray:
+    """The elements of a long variable whose runs of draws differ most, in mean or in spread."""
+    chains, draws, size = values.shape
+    if size <= 5 * _MOST_ELEMENTS or draws < 100:
+        return values
+    runs = values[:, : draws // 10 * 10].reshape(chains * 10, -1, size)
+    runs = runs - runs.mean(axis=(0, 1))
+    chosen = []
+    for own in (runs, np.abs(runs)):
+        shares = own.mean(axis=1).var(axis=0) / own.var(axis=(0, 1))
+        chosen.append(np.argsort(shares)[-_MOST_ELEMENTS:])
+    return values[..., np.union1d(*chosen)]

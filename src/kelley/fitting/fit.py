@@ -20,9 +20,9 @@ from kelley.fitting.moments import add_moment_noise
 from kelley.fitting.sampler import sample
 from kelley.fitting.sandwich import Sandwich, design_for, shrinkage_problems
 from kelley.fitting.target import Target
-from kelley.fitting.whitening import MOST_PARAMETERS, whiten
+from kelley.fitting.whitening import MOST_PARAMETERS, MOST_WITH_LEVELS, whiten
 from kelley.graph.record import model_record
-from kelley.graph.settings import require_double_precision
+from kelley.graph.settings import lean_graphs, require_double_precision
 
 
 def fit(
@@ -91,10 +91,14 @@ def fit(
     target = Target(model, None if design is None else design.weights, reserved)
     # Chains already use the cores, and BLAS threads would only spin beside them.
     with ThreadpoolController().limit(limits=1, user_api="blas"):
-        has_mode = not per_person and target.size <= MOST_PARAMETERS
+        # The levels of a large factor are sampled on their own rough scales already.
+        has_levels = any(name.endswith("_level_sd") for name in model.named_vars)
+        is_scaled = design is None and has_levels and target.size > MOST_WITH_LEVELS
+        has_mode = not per_person and not is_scaled and target.size <= MOST_PARAMETERS
         whitening = whiten(target, target.start) if has_mode else None
         sandwich = None if design is None else Sandwich(target, whitening, design)
-        for settings in attempts(target, whitening, target_accept or (0.9 if per_person else None)):
+        accept = target_accept or (0.9 if per_person else None)
+        for settings in attempts(target, whitening, accept, is_scaled):
             settings["tune"] = tune or settings["tune"]
             points, stats = sample(
                 target,
@@ -125,6 +129,7 @@ def fit(
     return idata
 
 
+@lean_graphs()
 def _posterior(target: Target, points: np.ndarray) -> xr.Dataset:
     model = target.model
     unobserved = {*model.free_RVs, *model.deterministics}

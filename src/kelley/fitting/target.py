@@ -19,6 +19,7 @@ from kelley.fitting.fingerprint import fingerprint
 from kelley.graph.kernel_ops import CompiledOp
 from kelley.graph.observed import ObservedRV, total_of
 from kelley.graph.precomputed import INTERPRETED, Values, with_data_as_inputs
+from kelley.graph.settings import lean_graphs
 from kelley.kernels.cache_lock import locked_cache_writes
 
 _DOUBLES = ctypes.POINTER(ctypes.c_double)
@@ -30,6 +31,7 @@ _STATISTICS_PER_DRAW = 20
 class Target:
     """With `weights`, one for each row of the frame, this is the weighted pseudo-posterior."""
 
+    @lean_graphs()
     def __init__(self, model: pm.Model, weights: np.ndarray | None = None, draws: int = 0) -> None:
         """More `draws` than memory should hold are refused before anything is compiled."""
         self.model, self.values = model, Values(weights)
@@ -51,7 +53,7 @@ class Target:
         self.terms = {owner.name: term for owner, term in zip(owners, terms, strict=True)}
         """Each variable's or potential's log-densities, as a graph of `parameters`."""
         data, [logp], self._arrays = self._open([pt.sum(list(map(total_of, terms)))])
-        with c_function.gc_paused(), locked_cache_writes():
+        with locked_cache_writes():
             for variable in ancestors([logp]):
                 if variable.owner is not None and isinstance(variable.owner.op, CompiledOp):
                     variable.owner.op.kernel.link()

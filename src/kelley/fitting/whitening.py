@@ -13,6 +13,8 @@ Density = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 MOST_PARAMETERS = 1500
 """Beyond this, the dense matrix costs more in each step than it saves in steps."""
+MOST_WITH_LEVELS = 300
+"""The same where most are levels' effects, which are cheap and nearly uncorrelated already."""
 _ROUNDS = 6
 
 

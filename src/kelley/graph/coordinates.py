@@ -15,6 +15,7 @@ from pymc.distributions.transforms import _default_transform
 from pymc.logprob.abstract import _logprob
 from pymc.logprob.transform_value import TransformedValue
 from pymc.logprob.transforms import Transform
+from pytensor.graph.basic import Apply
 from pytensor.tensor import TensorVariable
 
 type Map = Callable[..., TensorVariable]
@@ -29,7 +30,12 @@ def transformed(
     """
     node = base.owner
     coordinates = Coordinates(
-        node.op, len(node.inputs), _default_transform(node.op, base), value_of, base_of
+        node.op,
+        len(node.inputs),
+        [x.type for x in node.outputs],
+        _default_transform(node.op, base),
+        value_of,
+        base_of,
     )
     outer = [*node.inputs, *map(pt.as_tensor, inputs)]
     inner = [variable.type() for variable in outer]
@@ -63,6 +69,7 @@ class Coordinates(Transform):
 
     base_op: Any
     base_inputs: int
+    base_types: Sequence[Any]
     link: Transform | None
     value_of: Map
     base_of: Map
@@ -70,9 +77,9 @@ class Coordinates(Transform):
 
     def split(self, inputs: Sequence[Any]) -> tuple[TensorVariable, Sequence[Any]]:
         """The base variable, and the inputs of the two maps."""
-        return self.base_op.make_node(*inputs[: self.base_inputs]).outputs[1], inputs[
-            self.base_inputs :
-        ]
+        # `make_node` would work out the shape again, at a tenth of a small fit's time.
+        node = Apply(self.base_op, inputs[: self.base_inputs], [made() for made in self.base_types])
+        return node.outputs[1], inputs[self.base_inputs :]
 
     def constrained(self, z: TensorVariable) -> TensorVariable:
         return z if self.link is None else self.link.backward(z)

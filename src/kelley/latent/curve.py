@@ -15,7 +15,9 @@ from kelley.graph.special import as_data
 from kelley.regression.priors import Priors
 
 _MOST_KNOTS, _ROWS_PER_KNOT = 8, 10
-_TYPICAL_SIZE = 0.25
+_TYPICAL_SIZE = 0.2
+# Above the 0.5 of a smoothing spline, so that a gentle bend carries on past the cutoff.
+_SMOOTHNESS = 0.75
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,12 +78,18 @@ class Curve:
         return np.linalg.solve(system, np.eye(count + 2, count))
 
     def _shapes(self, pre: np.ndarray) -> np.ndarray:
-        """Equally rough curves with mean and average slope zero, and a total mean square of 1."""
+        """Curves, smaller as they are rougher, with mean and average slope zero.
+
+        Their mean squares add up to 1.
+        """
         basis, step = self.basis(pre, np), 1e-4 * np.ptp(self.knots)
         rise = self.basis(pre + step, np) - self.basis(pre - step, np)
         free = linalg.null_space([basis.mean(axis=0), 5e3 * rise.mean(axis=0)])
-        roughness, directions = np.linalg.eigh(free.T @ self._weights()[2:] @ free)
-        shapes = free @ directions / np.sqrt(roughness)
+        # Changes of slope between knots, which lets the curve bend most where the scores lie.
+        slopes = np.diff(free, axis=0) / np.diff(self.knots)[:, None]
+        bends, values = np.diff(slopes, axis=0), basis @ free
+        roughness, directions = linalg.eigh(bends.T @ bends, values.T @ values)
+        shapes = free @ directions / roughness**_SMOOTHNESS
         return shapes / np.sqrt(np.square(basis @ shapes).sum(axis=1).mean())
 
 

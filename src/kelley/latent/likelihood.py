@@ -24,8 +24,11 @@ from kelley.latent.measures.bounds import LOG_NODE_WEIGHTS, NODES, Bounds
 from kelley.latent.normal import Normal
 from kelley.latent.terms import Latent, factors_value
 from kelley.regression.family import Family, KernelForm
-from kelley.regression.linear import linear
+from kelley.regression.linear import compressed, linear_in
 from kelley.regression.spread import sd_ratios
+
+_LINEAR = ("conditioning", "covariates")
+"""The data in which a normal model's log-likelihood is quadratic."""
 
 
 class Reduced(NamedTuple):
@@ -67,6 +70,7 @@ class LatentLikelihood(Likelihood):
         )
 
     def fast_logp(self, rows: Rows, parameters: Tensors) -> tuple[TensorVariable, TensorVariable]:
+        rows = rows._replace(data=compressed(rows.data, _LINEAR))
         if not self.censors or len(self.sampled) == len(self.latents):
             return self._whole(rows, parameters)
         cells = self.censored_cells(Values().of([rows.value])[0])
@@ -189,7 +193,7 @@ class LatentLikelihood(Likelihood):
             coef = (
                 parameters["coef"] if self.family is None else parameters["conditioning_coef"][at]
             )
-            means[name] = linear(data["conditioning"], coef)
+            means[name] = linear_in(data, "conditioning", coef)
             sds[name] = parameters["latent_sd"][at] * sd_ratios(
                 "latent_spread", data, parameters, xp, at
             )
@@ -211,7 +215,7 @@ class LatentLikelihood(Likelihood):
         index, offset, slopes = partial(as_data, xp=xp), 0.0, {}
         for factors, name, at in self._blocks():
             coef = parameters["coef"]
-            term = linear(data[name], coef[index(at)]) if name else coef[index(at[0])]
+            term = linear_in(data, name, coef[index(at)]) if name else coef[index(at[0])]
             if len(factors) == 1 and factors[0] in set(self.names) - values.keys():
                 slopes[factors[0]] = term
             else:
@@ -228,6 +232,9 @@ class LatentLikelihood(Likelihood):
     ) -> Reduced:
         """Do everything that has a closed form. Columns known to be `complete` need no mask."""
 
+        sampled = {name: parameters[name] for name in self.sampled}
+        normal, logp, integrated = self.prior(data, parameters, xp), 0.0, None
+
         def column(at: int) -> tuple[Any, Any]:
             is_complete = complete is not None and complete[at]
             return (value[:, at], 1.0) if is_complete else masked(value[:, at], xp)
@@ -243,8 +250,6 @@ class LatentLikelihood(Likelihood):
             normal, term = normal.given_indicator(loadings, score - known, error_sd**2, seen, xp)
             return term
 
-        sampled = {name: parameters[name] for name in self.sampled}
-        normal, logp, integrated = self.prior(data, parameters, xp), 0.0, None
         censored, tilt = list[tuple[Any, Any, Any, Any]](), tuple[Any, ...]()
         if self.flexible is not None and self.flexible not in sampled:
             normal, tilt, logp = _before_tilt(normal, self.flexible, parameters, xp)
@@ -269,9 +274,9 @@ class LatentLikelihood(Likelihood):
         if self.family is not None and self.family.is_normal:
             logp, slopes = logp + take(-1, slopes, offset, parameters["residual_sd"]), {}
         node = data.get("node")
-        for *indicator, side in censored:
+        for loadings, cut, variance, side in censored:
             is_here = None if node is None else node * abs(side)
-            normal, term = normal.given_censored(*indicator, side, is_here, xp)
+            normal, term = normal.given_censored(loadings, cut, variance, side, is_here, xp)
             logp, node = logp + term, None if node is None else node - is_here
 
         if integrated is not None:
@@ -303,7 +308,7 @@ class LatentLikelihood(Likelihood):
         if self.sampled or self.censors:
             return self._by_kernel(rows, parameters)
         if not inexact and not self.integrates_outcome:
-            exact = rows.data.keys() - {"conditioning", "covariates"}
+            exact = rows.data.keys() - set(_LINEAR)
             _, total = super().fast_logp(summarised(rows, exact=exact), parameters)
             return self.logp(rows.value, rows.data, parameters), total
         [value] = Values().of([rows.value])

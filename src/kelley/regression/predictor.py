@@ -14,6 +14,7 @@ from scipy import linalg
 from kelley.data.formulas import Context, Design, rebuild_design
 from kelley.graph.coordinates import transformed
 from kelley.graph.precomputed import shared
+from kelley.regression.levels import large_factors
 from kelley.regression.priors import PRIOR_WIDTH, Priors, dimension, plain_name
 
 
@@ -36,6 +37,8 @@ class Predictor:
     key: str = "coef"
     data: str = "design"
     dim: str = "term"
+    pools_levels: bool = False
+    """Whether factors of many levels get a shared prior."""
 
     def store(self) -> TensorVariable:
         pm.modelcontext(None).add_coord(self.dim, self.design.terms)
@@ -57,13 +60,15 @@ class Predictor:
         matrices: Iterable[np.ndarray] | None = None,
         kept: Sequence[int] | None = None,
         shift: TensorVariable | None = None,
+        has_level: bool = True,
     ) -> TensorVariable:
         """Add one coefficient for each term, in the data's units; by latent, if `scales` name them.
 
         The default prior is on the predictor itself: about its centre, each orthonormal direction
         of the design (or of the `matrices`, stacked) is Normal(0, `PRIOR_WIDTH` units). Terms with
         a user's prior keep their own coefficients, and the rest are orthogonalised around them.
-        Terms that are not `kept` get 0, and `shift` moves the default prior's centre.
+        Terms that are not `kept` get 0, and `shift` moves the default prior's centre. Without
+        `has_level`, other parameters take up the predictor's mean.
         """
         terms = self.design.terms
         if not terms:
@@ -73,7 +78,7 @@ class Predictor:
         root = _cross_product_root([self.design.matrix] if matrices is None else matrices)
         kept = range(len(terms)) if kept is None else kept
         offsets, maps, inverses = zip(
-            *(self._affine(priors, x, root, kept) for x in scales), strict=True
+            *(self._affine(priors, x, root, kept, has_level) for x in scales), strict=True
         )
         if shift is not None:
             offsets = (offsets[0] + shift * shared(maps[0].any(axis=1)),)
@@ -86,16 +91,28 @@ class Predictor:
         return linear_normal(self.key, PRIOR_WIDTH, offset, to_terms, to_standard, dims)
 
     def _affine(
-        self, priors: Priors, scale: Scale, root: np.ndarray, kept: Sequence[int]
+        self, priors: Priors, scale: Scale, root: np.ndarray, kept: Sequence[int], has_level: bool
     ) -> tuple[TensorVariable, np.ndarray, np.ndarray]:
         """The coefficients as `offset + matrix @ standard`, and the matrix's left inverse."""
         terms, keys = self.design.terms, self.prior_keys(priors, scale.latent)
-        free = [at for at in kept if keys[at] is None]
-        basis, triangle = np.linalg.qr(root[:, free])
-        to_terms, to_basis = np.zeros((len(terms), len(free))), np.zeros((len(free), len(terms)))
-        to_terms[free] = linalg.solve_triangular(triangle, np.eye(len(free)))
-        to_basis[:, free] = triangle
-        constant, directions, centre = basis.T @ root[:, -1], np.eye(len(free)), scale.centre
+        factors = [
+            x
+            for x in large_factors(self.design)
+            if self.pools_levels and not any(keys[at] for at in x.columns)
+        ]
+        if factors and priors.removes("level_sd", np.inf):
+            factors = []
+        pooled = {at for factor in factors for at in factor.columns}
+        others = [at for at in kept if at not in pooled]
+        free = np.eye(len(terms))[:, [at for at in others if keys[at] is None]]
+        free = np.column_stack([free, *(factor.between(root, others) for factor in factors)])
+        columns = root[:, :-1]
+        if not has_level:
+            columns = columns - np.outer(root[:, -1], root[:, -1] @ columns)
+        basis, triangle = np.linalg.qr(columns @ free)
+        to_terms = linalg.solve_triangular(triangle, free.T, trans="T").T
+        to_basis = basis.T @ columns
+        constant, directions, centre = basis.T @ root[:, -1], np.eye(len(triangle)), scale.centre
         if scale.is_centred and constant @ constant > 1 - 1e-8:
             centre, directions = 0.0, linalg.null_space(constant[None])
         if isinstance(centre, TensorVariable):
@@ -104,16 +121,24 @@ class Predictor:
             offset = shared(to_terms @ constant * centre)
         for key in dict.fromkeys(keys[at] for at in kept if keys[at] is not None):
             own = [at for at in kept if keys[at] == key]
-            around = np.eye(len(terms))[:, own] - to_terms @ basis.T @ root[:, own]
+            around = np.eye(len(terms))[:, own] - to_terms @ to_basis[:, own]
             offset += shared(around) @ self._given(priors, str(key), own, scale.latent)
+        for factor in factors:
+            effects = factor.add_deviations(
+                priors, self._name(scale.latent), scale.unit, len(terms)
+            )
+            offset += effects - shared(to_terms) @ (shared(to_basis) @ effects)
         return offset, scale.unit * to_terms @ directions, directions.T @ to_basis / scale.unit
+
+    def _name(self, latent: str | None) -> str:
+        return self.key if latent is None else f"{latent}_{self.key}"
 
     def _given(
         self, priors: Priors, key: str, own: list[int], latent: str | None
     ) -> TensorVariable:
         """The coefficients that a user's prior sets: one term's, a factor's, or all the slopes."""
         labels = [self.design.terms[at] for at in own]
-        name = self.key if latent is None else f"{latent}_{self.key}"
+        name = self._name(latent)
         if key.endswith(f"{labels[0]}]") and len(own) == 1:
             return priors.make(key, plain_name(f"{name}[{labels[0]}]"), None)[None]
         part = "slopes" if key == self.key else self.design.formula_terms[own[0]]

@@ -122,11 +122,11 @@ class Priors:
 
         return self.variable(key, default, bounds=bounds)
 
-    def is_zero(self, key: str) -> bool:
-        """Whether the user fixed `key` at 0, which removes it from the model."""
-        is_zero = self.has(key) and np.array_equal(self._given[key], 0)
-        self._used.update([key] * is_zero)
-        return is_zero
+    def removes(self, key: str, limit: float = 0) -> bool:
+        """Whether the user fixed `key` at the `limit` where it leaves the model."""
+        is_removed = self.has(key) and np.array_equal(self._given[key], limit)
+        self._used.update([key] * is_removed)
+        return is_removed
 
     def make(
         self, key: str, name: str, dims: tuple[str] | None, bounds: tuple[float, float] = _ANY

@@ -116,7 +116,7 @@ def mese(
         design = without_intercept(
             design, f"With `family={family!r}` the cutpoints take the intercept's place."
         )
-    predictors = [Predictor(design)]
+    predictors = [Predictor(design, pools_levels=bool(measures) or not isinstance(kind, Gaussian))]
     if measures:
         if conditioning is None:
             conditioning = formulas.error_free_part(right, measures, frame=frame, context=context)
@@ -126,7 +126,9 @@ def mese(
             raise ValueError("`conditioning` cannot name a latent. List error-free terms only.")
         outcome.refuse_as_covariate(given.columns)
         predictors.append(
-            Predictor(given, "conditioning_coef", "conditioning", "conditioning_term")
+            Predictor(
+                given, "conditioning_coef", "conditioning", "conditioning_term", pools_levels=True
+            )
         )
     elif conditioning is not None or reference is not None or not marginalize:
         raise ValueError(
@@ -153,14 +155,17 @@ def mese(
         parts = LatentModel(
             frame, likelihood, values, predictors, choices, marginalize, by, distribution
         )
-        matrices = list(_stand_in_designs(design, latents, values))
-        means = np.mean([matrix.mean(axis=0) for matrix in matrices], axis=0)
         coef = parts.parameters["coef"] = predictors[0].add_coefficients(
             choices,
             Scale(*kind.link_scale(outcome.values)),
-            matrices=matrices if kind.has_intercept else (matrix - means for matrix in matrices),
+            matrices=_stand_in_designs(design, latents, values),
+            has_level=kind.has_intercept,
         )
-        parts.parameters |= kind.add_parameters(choices, outcome.values, shared(means) @ coef)
+        centre: Any = 0.0
+        if not kind.has_intercept:
+            means = [matrix.mean(axis=0) for matrix in _stand_in_designs(design, latents, values)]
+            centre = shared(np.mean(means, axis=0)) @ coef
+        parts.parameters |= kind.add_parameters(choices, outcome.values, centre)
         if parts.spread and isinstance(kind, Gaussian):
             parts.parameters["residual_spread"] = parts.spread.add(choices, "residual_spread")
         if latents:
@@ -217,7 +222,7 @@ def _reference_rows(frame: pd.DataFrame, reference: str | None) -> np.ndarray:
 def _add_effect_per_sd(parts: LatentModel, design: Design, reference: np.ndarray) -> None:
     """Each latent's slope, averaged over the reference group, times its SD there."""
     pm.Data("reference", reference.astype(np.int8), dims="row")
-    means, _ = parts.units.moments(design.matrix, reference)
+    means = parts.units.means(design.matrix, reference)
     coef, effects = parts.parameters["coef"], []
     for population in parts.populations:
         name, sd = population.name, pt.sqrt(population.variance(reference))

@@ -142,7 +142,10 @@ def prepost(
     if reliability is not None:
         score.refuse_conflict(frame, before, baseline.matrix, {"the outcome": post})
 
-    predictors = [Predictor(design), Predictor(baseline, "pre_coef", "pre_design", "pre_term")]
+    predictors = [
+        Predictor(design),
+        Predictor(baseline, "pre_coef", "pre_design", "pre_term", reliability is not None),
+    ]
     with new_model() as model:
         is_observed = ~np.isnan(values).all(axis=1)
         units = Units.one_per_row(is_observed)

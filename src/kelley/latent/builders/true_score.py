@@ -95,7 +95,14 @@ def true_score(
     with new_model() as model:
         likelihood = LatentLikelihood(latents, (), None, (), ())
         parts = LatentModel(
-            frame, likelihood, values, [Predictor(design)], choices, marginalize, by, distribution
+            frame,
+            likelihood,
+            values,
+            [Predictor(design, pools_levels=True)],
+            choices,
+            marginalize,
+            by,
+            distribution,
         )
         parts.add_latents()
         if latents[0].measure.is_normal:

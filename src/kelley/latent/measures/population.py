@@ -10,7 +10,9 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from kelley.graph.precomputed import shared
+from kelley.graph.rows import Rows, summarised
 from kelley.graph.units import Units
+from kelley.regression.linear import compressed, linear_in
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,10 +39,19 @@ class Population:
     def variance(self, among: np.ndarray, groups: np.ndarray | None = None) -> TensorVariable:
         """Among some rows, or pooled within groups, with the covariates' part included."""
         if self.draws is None:
-            _, root = self.units.moments(self.conditioning, among, groups)
-            return self.sd**2 * self.mean_square_ratio(among) + ((root @ self.coef) ** 2).sum()
+            return self.sd**2 * self.mean_square_ratio(among) + self._explained(among, groups)
         rows = np.flatnonzero(among)
         codes = np.zeros(len(rows), int) if groups is None else groups[rows]
         draws, sizes = self.draws[shared(rows)], np.maximum(np.bincount(codes), 1.0)
         means = pt.zeros(len(sizes))[shared(codes)].inc(draws) / shared(sizes)
         return ((draws - means[shared(codes)]) ** 2).mean()
+
+    def _explained(self, among: np.ndarray, groups: np.ndarray | None) -> TensorVariable:
+        data = compressed({"matrix": shared(self.conditioning)}, ["matrix"])
+        if len(data) == 1 or groups is not None:
+            _, root = self.units.moments(self.conditioning, among, groups)
+            return ((root @ self.coef) ** 2).sum()
+        rows = Rows(shared(np.zeros(len(among))), self.units.row_weights * shared(among), data)
+        _, weights, data = summarised(rows, exact=data.keys() - {"matrix"})
+        fitted, shares = linear_in(data, "matrix", self.coef), weights / weights.sum()
+        return (shares * (fitted - (shares * fitted).sum()) ** 2).sum()

@@ -199,7 +199,7 @@ class Score(Measure):
             made["loading"] = later("loading", 0.0, sds / shared(self.unit))
             centre = shared(self._means[1:]) - made["loading"] * shared(self.origin)
             made["score_intercept"] = later("score_intercept", centre, sds)
-        elif self.kind == "parallel" and not priors.is_zero("score_intercept"):
+        elif self.kind == "parallel" and not priors.removes("score_intercept"):
             made["score_intercept"] = later("score_intercept", 0.0, shared(self.unit / 2.5))
         return made
 

@@ -111,7 +111,8 @@ class Ordinal(Family):
 
     def mean(self, predictor: np.ndarray, parameters: Parameters) -> np.ndarray:
         steps = zip(np.diff(self.levels), parameters["cutpoint"], strict=True)
-        return self.levels[0] + sum(rise * special.expit(predictor - cut) for rise, cut in steps)
+        lowest = np.full_like(predictor, self.levels[0])
+        return sum((rise * special.expit(predictor - cut) for rise, cut in steps), lowest)
 
     def draw(
         self, rng: np.random.Generator, predictor: np.ndarray, parameters: Parameters

@@ -23,7 +23,7 @@ class Poisson(Family):
     name, textbook, kernel = "poisson", POISSON, outcomes.POISSON
 
     def settled(self, left: str, frame: pd.DataFrame, priors: Priors) -> Family:
-        return Poisson() if priors.is_zero("dispersion") else NegativeBinomial()
+        return Poisson() if priors.removes("dispersion") else NegativeBinomial()
 
     def can_explain(self, seen: np.ndarray) -> bool:
         return bool(seen.any())
