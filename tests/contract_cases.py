@@ -23,6 +23,8 @@ class Case:
     factors: dict[str, float] = field(default_factory=dict)
     """What `rescale` multiplies some elements of `coef` by."""
     has_explicit_form: bool = True
+    is_slow: bool = False
+    """Whether only `pytest -m slow` checks the rules on it. Its saved fit is always opened."""
 
 
 TEXTBOOK = {"spread": "1", "distribution": "normal"}
@@ -48,6 +50,16 @@ def people(n=250):
     frame.loc[:4, ["y", "passed"]] = np.nan
     frame.loc[4:6, [*ITEMS, "score"]] = np.nan
     return frame
+
+
+def pupils():
+    """With a ceiling, 25 schools, overdispersed counts, ordered grades and a pretest's cutoff."""
+    frame, rng = people().dropna(subset="score").reset_index(drop=True), np.random.default_rng(8)
+    frame["school"] = np.arange(len(frame)) % 25
+    frame["capped"] = frame["score"].clip(upper=108)
+    frame["visits"] = rng.negative_binomial(2, 1 / (1 + np.exp(0.3 * frame["y"].fillna(0))))
+    frame["grade"] = pd.cut(frame["y"], [-9, 0, 0.7, 1.5, 9], labels=["D", "C", "B", "A"])
+    return frame.assign(tutored=(frame["score"] < 90).astype(int))
 
 
 def sites(n=150):
@@ -93,7 +105,13 @@ _VALIDITY = ("validity", "semipartial", "multiple_r", "applicant_moments")
 _CHANGE = ("mean_change", "change_slope", "rtm_slope", "variance_ratio")
 _VALUES = ("true_values", "plausible_values")
 
-CASES = {
+_LEVELS = tuple(
+    f"{key}_C_school{end}"
+    for key in ("coef", "skill_conditioning_coef")
+    for end in ("", "_level_sd")
+)
+
+ALL_CASES = {
     "gamma_poisson": Case(
         sites,
         lambda frame, **more: kl.gamma_poisson("events ~ age", frame, exposure="hours", **more),
@@ -151,6 +169,64 @@ CASES = {
         lambda frame: _new_units(frame).assign(score=frame["score"] / 50),
         {"skill": 50, "focal": 1, "age": 1 / 12},
     ),
+    "mese_ceiling_counts": Case(
+        pupils,
+        lambda frame, **more: kl.mese(
+            "visits ~ skill + focal + age",
+            frame,
+            latent={"skill": kl.Score("capped", se=frame["score"].std() / 2.3)},
+            family="poisson",
+            **more,
+        ),
+        (*_MESE, "error_sd", "dispersion"),
+        _VALUES,
+        lambda frame: _new_units(frame).assign(
+            score=frame["score"] / 50, capped=frame["capped"] / 50
+        ),
+        {"skill": 50, "focal": 1, "age": 1 / 12},
+        is_slow=True,
+    ),
+    "mese_ordinal_schools": Case(
+        pupils,
+        lambda frame, **more: kl.mese(
+            "grade ~ skill + focal + age + C(school)",
+            frame,
+            latent=_score(),
+            family="ordinal",
+            **more,
+        ),
+        (*_MESE, "error_sd", "cutpoint", *_LEVELS),
+        _VALUES,
+        lambda frame: _new_units(frame).assign(score=frame["score"] / 50),
+        {"skill": 50, "focal": 1, "age": 1 / 12},
+        is_slow=True,
+    ),
+    "prepost_curve": Case(
+        pupils,
+        lambda frame, **more: kl.prepost(
+            "y ~ tutored + age",
+            frame,
+            pre="score",
+            treatment="tutored",
+            assignment="pretest",
+            **more,
+        ),
+        (
+            "pre_slope",
+            "residual_sd",
+            "residual_spread",
+            "pre_coef",
+            "pre_sd",
+            "curve",
+            "curve_sd",
+            *_CHANGE,
+        ),
+        (),
+        lambda frame: _new_units(frame).assign(score=frame["score"] / 50 + 2000),
+        {"tutored": 100, "age": 100 / 12},
+        has_explicit_form=False,
+        is_slow=True,
+    ),
     "prepost": Case(
         people,
         lambda frame, **more: kl.prepost(
@@ -198,3 +274,6 @@ CASES = {
         {"focal": 1 / 50, "age": 1 / 600},
     ),
 }
+
+
+CASES = {name: case for name, case in ALL_CASES.items() if not case.is_slow}

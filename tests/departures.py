@@ -91,9 +91,9 @@ def regression(rng, *departures, measure="score", family="gaussian", rows=None):
     return Study(build, {"t": slope, "g": 0.0} | ({"t:g": 0.0} if has("narrow") else {}))
 
 
-def retest(rng, *departures, assignment):
+def retest(rng, *departures, assignment, rows=None):
     """An untreated retest, so that the effect is 0."""
-    has, rows = set(departures).__contains__, int(rng.integers(300, 1200))
+    has, rows = set(departures).__contains__, rows or int(rng.integers(300, 1200))
     true = skewed(rng, rows, rng.uniform(1, 1.6)) if has("skew") else rng.normal(size=rows)
     treated = np.arange(rows) < 0.15 * rows
     true -= 0.7 * treated * (assignment == "groups")

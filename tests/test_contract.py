@@ -1,4 +1,4 @@
-"""The five rules that every builder keeps, integrated out and with its latents sampled."""
+"""The rules that every builder keeps, integrated out and with its latents sampled."""
 
 import subprocess
 import sys
@@ -14,7 +14,7 @@ import xarray as xr
 from pytensor.compile.mode import get_mode
 
 import kelley as kl
-from tests.contract_cases import CASES
+from tests.contract_cases import ALL_CASES as CASES
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::kelley.ConvergenceWarning"),
@@ -27,7 +27,8 @@ pytestmark = [
 def grouped(name, *more):
     """Tests of one case go to one worker, which then compiles and fits it once."""
     label = "-".join([name, *("integrated" if form else "explicit" for form in more)])
-    return pytest.param(name, *more, id=label, marks=pytest.mark.xdist_group(name))
+    marks = [pytest.mark.xdist_group(name), *[pytest.mark.slow] * CASES[name].is_slow]
+    return pytest.param(name, *more, id=label, marks=marks)
 
 
 every_case = pytest.mark.parametrize("name", [grouped(name) for name in CASES])

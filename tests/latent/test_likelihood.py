@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import kelley as kl
 from tests import brute_force
-from tests.contract_cases import ITEMS, KINDS, people
+from tests.contract_cases import ITEMS, KINDS, TEXTBOOK, people
 from tests.graphs import jittered, plain_logp, pointwise, total_and_gradient
 
 SIX = {
@@ -30,9 +30,13 @@ SIX_TABLE = pd.DataFrame.from_dict(
     orient="index",
 )
 OUTCOMES = {"gaussian": "y", "bernoulli": "passed", "poisson": "events", "student": "y"}
+OUTCOMES |= {"negbinomial": "events", "ordinal": "grade"}
 
 
 FIXED = {"gaussian": {"residual_sd": 0.7}, "student": {"residual_sd": 0.7, "nu": 4.0}}
+FIXED |= {"poisson": {"dispersion": 0}, "negbinomial": {"dispersion": 0.4}}
+# The brute-force cutpoints, less the intercept that the other families have.
+FIXED["ordinal"] = {"cutpoint": [-1.1, 0.1, 0.8]}
 
 
 def sample(n=120):
@@ -44,6 +48,7 @@ def sample(n=120):
     frame["events"] = rng.poisson(np.exp(skill)).astype(float)
     frame["second"], frame["se"] = rng.normal(0.5 * skill), rng.uniform(0.2, 0.5, n)
     frame["first"] = rng.normal(skill, 0.6)
+    frame["grade"] = np.digitize(rng.logistic(skill), [-1, 0, 1]) + 0 * frame["y"]
     frame.loc[:2, "events"] = frame.loc[2:3, "second"] = np.nan
     return frame
 
@@ -51,6 +56,8 @@ def sample(n=120):
 def fixed(family, **values):
     priors = {f"coef[{term.replace('_', ':')}]": value for term, value in values.items()}
     priors |= {"conditioning_coef[Intercept]": 0.2, "conditioning_coef[focal]": -0.6}
+    if family == "ordinal":
+        del priors["coef[Intercept]"]
     return priors | FIXED.get(family, {})
 
 
@@ -69,7 +76,12 @@ def test_six_kinds_with_an_interaction(family, known):
     priors |= {"latent_sd": 1.2} | {key: value for key, value in values.items() if value}
     latent = {"skill": kl.Items(SIX, SIX_KINDS, **table)}
     model = kl.mese(
-        f"{OUTCOMES[family]} ~ skill * focal", frame, latent=latent, family=family, priors=priors
+        f"{OUTCOMES[family]} ~ skill * focal",
+        frame,
+        latent=latent,
+        family=family,
+        priors=priors,
+        **TEXTBOOK,
     )
 
     def exact(row):
@@ -91,7 +103,10 @@ def test_six_kinds_with_an_interaction(family, known):
 def test_the_kernel_agrees_with_its_plain_twin(family, is_fixed):
     table = {"parameters": SIX_TABLE, "scaling": 1} if is_fixed else {}
     latent = {"skill": kl.Items(SIX, SIX_KINDS, **table)}
-    model = kl.mese(f"{OUTCOMES[family]} ~ skill + focal", sample(), latent=latent, family=family)
+    priors = {"dispersion": 0} if family == "poisson" else {}
+    model = kl.mese(
+        f"{OUTCOMES[family]} ~ skill + focal", sample(), latent=latent, family=family, priors=priors
+    )
     point = jittered(model)
     total, gradient = total_and_gradient(model, point)
     twin_total, twin_gradient = total_and_gradient(model, point, plain_logp(model).sum())
@@ -123,6 +138,7 @@ def test_two_correlated_latents_against_a_double_integral(family, first_measure)
         latent={"a": first, "b": kl.Score("second", se=0.6)},
         family=family,
         priors=priors,
+        **TEXTBOOK,
     )
     assert not model.free_RVs
     grid = np.linspace(-7, 7, 281)
@@ -158,6 +174,7 @@ def test_five_3pl_items_have_the_textbook_marginal():
         pd.DataFrame([[1, 1, 0, 1, 0]], columns=table.index),
         latent={"skill": kl.Items(table.index, "3pl", table, scaling=1)},
         priors={"coef[Intercept]": 0, "latent_sd": 1},
+        distribution="normal",
     )
     assert pointwise(model) == pytest.approx(-2.872, abs=1e-3)
     row = kl.true_values(kl.fit(model, seed=1, progressbar=False)).iloc[0]
@@ -167,7 +184,9 @@ def test_five_3pl_items_have_the_textbook_marginal():
 def whole_logp(frame, formula="y ~ skill + focal + age", items=ITEMS, **options):
     """The log-posterior's likelihood at the centre of the default priors, moved a little."""
     latent = {"skill": kl.Items(items, {name: KINDS[name] for name in items}, **options)}
-    model = kl.mese(formula, frame, latent=latent, priors={"coef[skill]": 0.5 * frame["y"].std()})
+    model = kl.mese(
+        formula, frame, latent=latent, spread="1", priors={"coef[skill]": 0.5 * frame["y"].std()}
+    )
     point = {k: v + 0.2 * ("coef" not in k) for k, v in model.initial_point().items()}
     return pointwise(model, point)
 

@@ -64,6 +64,11 @@ def test_the_effect_is_recovered_where_the_raw_change_is_rebound(assignment):
     raw = 2 + rebound * (assignment == "pretest")
     for estimator, truth in (("model", 2), ("ANCOVA", 2), ("raw change", raw)):
         assert abs(table.loc[estimator, "estimate"] - truth) < 3 * table.loc[estimator, "se"]
+    if assignment == "pretest":
+        model = kl.prepost(
+            "retest ~ treated", frame, pre="test", assignment=assignment, curve=False
+        )
+        table = estimates(fit(model), "treated")
     assert table.loc["model", "se"] == pytest.approx(table.loc["ANCOVA", "se"], rel=0.1)
 
 
@@ -125,6 +130,10 @@ def test_a_prior_on_reliability_reaches_the_effect():
         ("post ~ treated + pre", {"assignment": "random"}, "added to the model for you"),
         ("I(post - pre) ~ treated", {"assignment": "random"}, "reads the pretest"),
         ("post ~ 1", {"treatment": "treated", "assignment": "random"}, "formula does not use"),
+        ("post ~ 1", {"curve": True, "reliability": 0.8}, "Drop it, or drop `reliability`"),
+        ("post ~ 1", {"bounds": (0, 200)}, "Give a `reliability`"),
+        ("post ~ 1", {"bounds": (0, 120), "reliability": 0.8}, "'pre'.*outside `bounds`"),
+        ("post ~ 1", {"spread": "0 + treated"}, "`spread` needs its intercept"),
         ("post ~ 1", {"pre": "pree"}, "'pree'.*'pre'"),
     ],
 )
@@ -152,7 +161,15 @@ def test_galtons_heights_agree_with_lm(parent, intercept, slope):
 def test_groups_agree_with_lavaan_and_lm(reference):
     case = reference(8)
     idata = fit(
-        kl.prepost("post ~ minority", case.read(), pre="pre", assignment="groups", reliability=0.8)
+        kl.prepost(
+            "post ~ minority",
+            case.read(),
+            pre="pre",
+            assignment="groups",
+            reliability=0.8,
+            spread="1",
+            bounds=None,
+        )
     )
     peer = case.fits["errors_in_variables"]["estimates"]
     assert_agrees(idata.posterior["coef"].sel(term="minority"), *peer["beta_minority"].values())
@@ -171,7 +188,11 @@ def test_a_real_placebo_agrees_with_lm(reference):
     case = reference(8)
     frame, peer = case.read(), case.fits["placebo"]
     frame[["pre", "post"]] = frame[["pre", "post"]].apply(stats.zscore, ddof=1)
-    idata = fit(kl.prepost("post ~ selected", frame, pre="pre", assignment="pretest"))
+    idata = fit(
+        kl.prepost(
+            "post ~ selected", frame, pre="pre", assignment="pretest", spread="1", curve=False
+        )
+    )
     assert_agrees(
         idata.posterior["coef"].sel(term="selected"), *peer["ancova"]["selected"].values()
     )

@@ -138,7 +138,7 @@ def test_reliability_refers_to_the_stated_variance(formula, within, variance):
     priors = {"latent_sd": np.sqrt(225 + 7.5**2 * (not has_groups) - 0.2 * variance)}
     priors |= {"coef": -15} if has_groups else {}
     latent = {"skill": kl.Score("test", reliability=0.8, within=within)}
-    model = kl.true_score(formula, frame, latent=latent, priors=priors)
+    model = kl.true_score(formula, frame, latent=latent, priors=priors, spread="1")
     [error_sd] = evaluate(model, model.replace_rvs_by_values([model["error_sd"]]))
     assert error_sd**2 == pytest.approx(0.2 * variance)
 
@@ -183,7 +183,9 @@ def test_known_error_agrees_with_lavaan(reference, given):
     score = kl.Score(
         "pre", **{given: {"se": peer["error_variance"] ** 0.5, "reliability": 0.8}[given]}
     )
-    idata = fit(kl.mese("post ~ theta + minority", case.read(), latent={"theta": score}))
+    idata = fit(
+        kl.mese("post ~ theta + minority", case.read(), latent={"theta": score}, spread="1")
+    )
     estimates = dict(peer["estimates"])
     if given == "reliability":
         # The peer holds the error variance fixed, where a fixed reliability moves it with the
@@ -196,7 +198,9 @@ def test_known_error_agrees_with_lavaan(reference, given):
 def test_kelley_estimates_agree_with_lavaan(reference):
     case = reference(8)
     latent = {"theta": kl.Score("pre", reliability=0.8)}
-    table = kl.true_values(fit(kl.true_score("theta ~ minority", case.read(), latent=latent)))
+    table = kl.true_values(
+        fit(kl.true_score("theta ~ minority", case.read(), latent=latent, spread="1"))
+    )
     np.testing.assert_allclose(table["mean"], case.read("kelley")["kelley"], atol=0.02)
     np.testing.assert_allclose(table["sd"], case.fits["kelley"]["posterior_sd"], atol=0.01)
     np.testing.assert_allclose(
@@ -207,8 +211,11 @@ def test_kelley_estimates_agree_with_lavaan(reference):
 @pytest.mark.parametrize("kind", ["parallel", "congeneric"])
 def test_replicates_agree_with_lavaan(reference, kind):
     case = reference(9)
-    latent = {"theta": kl.Score(["w1", "w2", "w3"], kind=kind)}
-    idata = fit(kl.mese("y ~ theta + grant_white", case.read(), latent=latent))
+    latent = {"theta": kl.Score(["w1", "w2", "w3"], kind=kind, bounds=None)}
+    priors = {"score_intercept": 0} if kind == "parallel" else {}
+    idata = fit(
+        kl.mese("y ~ theta + grant_white", case.read(), latent=latent, spread="1", priors=priors)
+    )
     assert_agrees(idata, case.fits[kind]["estimates"], "grant_white")
 
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import kelley as kl
-from tests.contract_cases import people, sites
+from tests.contract_cases import TEXTBOOK, people, sites
 
 TABLE = pd.DataFrame({"a": [1.0, 2.0], "b": [0.0, 1.0]}, ["q0", "q1"])
 MEASURES = {
@@ -30,13 +30,20 @@ def regression(family="gaussian", measure="score", frame=None, **options):
     frame = (people() if frame is None else frame).assign(score=lambda x: x["score"] - 100)
     priors = {"coef[Intercept]": 0.1, "coef[skill]": 0.05, "coef[focal]": -0.3, "latent_sd": 12}
     priors |= {"conditioning_coef[Intercept]": 0, "conditioning_coef": -6}
-    priors |= {"gaussian": {"residual_sd": 0.7}, "student": {"residual_sd": 0.7, "nu": 5}}.get(
-        family, {}
-    )
+    priors |= {
+        "gaussian": {"residual_sd": 0.7},
+        "student": {"residual_sd": 0.7, "nu": 5},
+        "poisson": {"dispersion": 0.3},
+    }.get(family, {})
     latent = {"skill": MEASURES[measure]}
     return fixed(
         kl.mese(
-            "passed ~ skill + focal", frame, latent=latent, family=family, priors=priors, **options
+            "passed ~ skill + focal",
+            frame,
+            latent=latent,
+            family=family,
+            priors=priors,
+            **TEXTBOOK | options,
         )
     )
 

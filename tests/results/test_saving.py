@@ -26,10 +26,16 @@ def assert_same_tables(found, expected):
         pd.testing.assert_frame_equal(*pair, rtol=1e-5, atol=1e-7, obj=result)
 
 
-@pytest.mark.parametrize("name", make.NAMES)
-def test_fits_saved_by_an_earlier_version_give_the_same_tables(name):
-    path = make.FOLDER / f"{name}.nc"
-    assert path.exists(), "Every case needs a saved fit: run `python -m tests.fixtures.make`."
+def test_every_case_has_a_saved_fit_in_the_current_format():
+    saved = {path.stem for path in make.FOLDER.glob("*.nc")}
+    assert saved == set(make.NAMES), "Run `python -m tests.fixtures.make`."
+
+
+@pytest.mark.parametrize(
+    "path", sorted(make.ROOT.rglob("*.nc")), ids=lambda path: f"{path.parent.name}/{path.stem}"
+)
+def test_fits_saved_by_an_earlier_version_give_the_same_tables(path):
+    name = path.stem
     expected = json.loads(path.with_suffix(".json").read_text())
     assert_same_tables(make.tables(name, kl.load(path)), expected)
 
