@@ -23,6 +23,7 @@ nav:
   - Guides:
       - data.md
       - measures.md
+      - defaults.md
       - priors.md
       - surveys.md
       - many-fits.md

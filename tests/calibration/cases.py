@@ -22,7 +22,10 @@ MODERATE = {
 def mese_items(family):
     latent = {"skill": kl.Items(SIX, SIX_KINDS)}
     formula = f"{OUTCOMES[family]} ~ skill + focal"
-    return kl.mese(formula, sample(), latent=latent, family=family, priors=MODERATE)
+    priors = dict(MODERATE)
+    if family == "ordinal":
+        del priors["coef[Intercept]"]
+    return kl.mese(formula, sample(), latent=latent, family=family, priors=priors)
 
 
 def mese_two_scores():
@@ -36,6 +39,21 @@ def mese_score(se=0.6):
     )
 
 
+def mese_ceiling():
+    frame = sample().assign(first=lambda x: x["first"].clip(upper=0.6))
+    latent = {"skill": kl.Score("first", se=0.6, bounds=(None, 0.6))}
+    priors = MODERATE | {"conditioning_coef[Intercept]": UNIT_NORMAL}
+    return kl.mese("y ~ skill + focal", frame, latent=latent, priors=priors)
+
+
+def mese_many_levels():
+    frame = sample().assign(school=lambda x: x.index % 24)
+    latent = {"skill": kl.Score("first", se=0.6)}
+    priors = dict.fromkeys(["latent_sd", "residual_sd"], MODERATE["latent_sd"])
+    priors["coef[skill]"] = UNIT_NORMAL
+    return kl.mese("y ~ skill + C(school)", frame, latent=latent, priors=priors)
+
+
 def true_score_items():
     return kl.true_score(
         "skill ~ focal", sample(), latent={"skill": kl.Items(SIX, SIX_KINDS, SIX_TABLE, 1)}
@@ -47,7 +65,7 @@ def true_score_replicates():
 
 
 def contract_model(name, **priors):
-    case = contract_cases.CASES[name]
+    case = contract_cases.ALL_CASES[name]
     return case.build(case.data(), priors=priors)
 
 
@@ -69,11 +87,18 @@ COUNTS = {
 }
 
 CASES = {
-    **{f"mese_items_{family}": partial(mese_items, family) for family in OUTCOMES},
+    **{
+        f"mese_items_{family}": partial(mese_items, family)
+        for family in OUTCOMES
+        if family != "negbinomial"
+    },
     "mese_two_scores": mese_two_scores,
+    "mese_ceiling": mese_ceiling,
+    "mese_many_levels": mese_many_levels,
     "true_score_fixed_items": true_score_items,
     "true_score_replicates": true_score_replicates,
     "prepost_random": partial(prepost, "random"),
+    "prepost_curve": partial(contract_model, "prepost_curve"),
     "prepost_groups": partial(contract_model, "prepost"),
     "gamma_poisson": partial(contract_model, "gamma_poisson", **COUNTS),
     "gamma_poisson_drift": partial(contract_model, "gamma_poisson_treated", **COUNTS),

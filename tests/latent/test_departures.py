@@ -28,7 +28,7 @@ fit = partial(kl.fit, seed=1, progressbar=False)
 
 def scored(model, **options):
     """`log_likelihood` of a model whose parameters are all fixed."""
-    return kl.log_likelihood(fit(model, draws=2), **options).log_likelihood["observed"][0, 0]
+    return kl.log_likelihood(fit(model, draws=4), **options).log_likelihood["observed"][0, 0]
 
 
 def group_sds(focal, log_ratio, root_mean_square):
@@ -245,7 +245,7 @@ def test_ordered_categories_agree_with_statsmodels():
     ("formula", "options", "message"),
     [
         ("y ~ skill", {"spread": "skill"}, "`spread` cannot name a latent"),
-        ("y ~ skill", {"spread": "y"}, "both the outcome and a predictor"),
+        ("age ~ skill", {"spread": "age"}, "both the outcome and a predictor"),
         ("y ~ skill", {"spread": "focl"}, "'focl'.*'focal'"),
         ("y ~ skill", {"distribution": "skewed"}, "`distribution`"),
         ("y ~ skill", {"priors": {"latent_spread": 1}}, "unknown key 'latent_spread'"),

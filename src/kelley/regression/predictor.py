@@ -14,7 +14,7 @@ from scipy import linalg
 from kelley.data.formulas import Context, Design, rebuild_design
 from kelley.graph.coordinates import transformed
 from kelley.graph.precomputed import shared
-from kelley.regression.levels import large_factors
+from kelley.regression.levels import Factor, large_factors
 from kelley.regression.priors import PRIOR_WIDTH, Priors, dimension, plain_name
 
 
@@ -52,6 +52,13 @@ class Predictor:
             keys += [self.key] * (priors.has(self.key) and labels[0] != "Intercept")
             chosen.append(next(iter([key for key in keys if priors.has(key)]), None))
         return chosen
+
+    def pooled_factors(self, priors: Priors, latent: str | None = None) -> list[Factor]:
+        """Those whose levels get a shared prior."""
+        keys = self.prior_keys(priors, latent)
+        found = large_factors(self.design) if self.pools_levels else []
+        factors = [factor for factor in found if not any(keys[at] for at in factor.columns)]
+        return [] if factors and priors.removes("level_sd", np.inf) else factors
 
     def add_coefficients(
         self,
@@ -95,13 +102,7 @@ class Predictor:
     ) -> tuple[TensorVariable, np.ndarray, np.ndarray]:
         """The coefficients as `offset + matrix @ standard`, and the matrix's left inverse."""
         terms, keys = self.design.terms, self.prior_keys(priors, scale.latent)
-        factors = [
-            x
-            for x in large_factors(self.design)
-            if self.pools_levels and not any(keys[at] for at in x.columns)
-        ]
-        if factors and priors.removes("level_sd", np.inf):
-            factors = []
+        factors = self.pooled_factors(priors, scale.latent)
         pooled = {at for factor in factors for at in factor.columns}
         others = [at for at in kept if at not in pooled]
         free = np.eye(len(terms))[:, [at for at in others if keys[at] is None]]

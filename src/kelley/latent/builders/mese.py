@@ -147,9 +147,12 @@ def mese(
     latents, values = bind_latents(measures, frame, taken=[left])
     values = np.column_stack([values, outcome.values])
     is_free = np.array([not factors for factors in design.latent_factors], bool)
-    free_terms = np.array(design.terms)[is_free].tolist()
-    kind.warn_of_design(outcome.values, design.matrix[:, is_free], free_terms)
     plain = np.flatnonzero(~is_free & (design.matrix == 1).all(axis=0)).tolist()
+    for factor in predictors[0].pooled_factors(choices):
+        is_free[factor.columns] = False
+    kind.warn_of_design(
+        outcome.values, design.matrix[:, is_free], np.array(design.terms)[is_free].tolist()
+    )
     likelihood = LatentLikelihood(latents, (), kind, design.latent_factors, plain)
     with new_model() as model:
         parts = LatentModel(

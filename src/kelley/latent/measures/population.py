@@ -52,6 +52,6 @@ class Population:
             _, root = self.units.moments(self.conditioning, among, groups)
             return ((root @ self.coef) ** 2).sum()
         rows = Rows(shared(np.zeros(len(among))), self.units.row_weights * shared(among), data)
-        _, weights, data = summarised(rows, exact=data.keys() - {"matrix"})
-        fitted, shares = linear_in(data, "matrix", self.coef), weights / weights.sum()
+        _, weights, few = summarised(rows, exact=data.keys() - {"matrix"})
+        fitted, shares = linear_in(few, "matrix", self.coef), weights / weights.sum()
         return (shares * (fitted - (shares * fitted).sum()) ** 2).sum()
