@@ -33,6 +33,8 @@ def admissions(
     slopes = check.correlation("validities", validities)
     if slopes.shape != (2,) or slopes @ slopes > 1:
         raise ValueError("`validities` must be two correlations whose squares sum to at most 1.")
+    if family == "gaussian" and pass_rate != 0.5:
+        raise ValueError('`pass_rate` needs `family="bernoulli"`. Pass that too, or drop it.')
     rng = np.random.default_rng(seed)
     predictors = rng.normal(size=(2, check.size("n", n)))
     gpa = rng.normal(slopes @ predictors, np.sqrt(1 - slopes @ slopes))

@@ -152,7 +152,8 @@ class LatentModel:
             if latent.name in self.likelihood.sampled and latent.measure.has_exact_values(frame):
                 raise ValueError(
                     f"{latent.name!r} has exact values (reliability 1 or an SE of 0), which leave "
-                    "nothing to sample. Use `marginalize=True` with no prior on the latent itself."
+                    "nothing to sample. Use `marginalize=True` with no prior on the latent itself. "
+                    "To transform an exact score, write its column in the formula instead."
                 )
         self.groups = _store_groups(frame, list(dict.fromkeys(grouping)))
 

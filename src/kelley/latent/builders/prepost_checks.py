@@ -17,7 +17,7 @@ def check_formula(design: Design, pre: str, outcome_columns: list[str]) -> None:
     if pre in design.columns:
         raise ValueError(
             f"The pretest {pre!r} is added to the model for you. Remove it from the formula. For "
-            "an interaction or a curve in it, use `mese`."
+            "a curve in it pass `curve=True`, and for an interaction use `mese`."
         )
     if pre in outcome_columns:
         raise ValueError(

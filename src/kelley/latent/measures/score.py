@@ -156,12 +156,13 @@ class Score(Measure):
     ) -> None:
         if self.kind == "congeneric" and len(self.columns) + covariates.shape[1] + len(others) < 4:
             raise ValueError(
-                'Two congeneric scores alone do not identify the model. Use `kind="parallel"`, or '
-                "add a third score."
+                "Two congeneric scores alone do not identify the model. Add a third, or use "
+                '`kind="parallel"` if they have the same unit.'
             )
         if self.kind is None:
             groups = None if self.within is None else frames.groups(frame, self.within)[0]
-            errors = None if self.se is None else self.errors(frame)
+            # A floor or ceiling can leave the scores less spread than their error alone.
+            errors = None if self.se is None or self.column_bounds else self.errors(frame)
             score_checks.refuse_large_error(
                 self.columns[0], values[:, 0], covariates, others, self.reliability, groups, errors
             )

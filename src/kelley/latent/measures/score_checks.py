@@ -69,10 +69,11 @@ def refuse_large_error(
         centres = 0 if groups is None else pd.Series(scores).groupby(groups[rows]).transform("mean")
         variance = np.var(scores - centres)
         if (1 - reliability) * variance > residual * (len(scores) - 1) / spare:
+            least = np.ceil(100 * (1 - residual / variance) - 1e-6) / 100
             raise ValueError(
                 f"The inputs conflict: `reliability` is {reliability:g} for {name}, but more of "
                 f"its variance than that is explained ({explained_by}). The smallest feasible "
-                f"reliability is {1 - residual / variance:.2f}. Check the figure, and which "
+                f"reliability is {least:.2f}. Check the figure, and which "
                 "variance it refers to (`within=`)."
             )
     # True scores that do not vary are possible, but leave a slope on them undetermined.
