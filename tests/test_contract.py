@@ -79,6 +79,8 @@ def test_the_model_is_plain_and_the_frame_unchanged(name, marginalize):
     assert type(model) is pm.Model
     assert vars(model).keys() - model.named_vars.keys() <= vars(pm.Model()).keys()
     assert not model.potentials
+    assert all(len(dims) == model[x].ndim for x, dims in model.named_vars_to_dims.items())
+    assert all(len(dim) > 1 for dim in model.coords)
     assert [variable.name for variable in model.observed_RVs] == ["observed"]
     assert not any(set(variable) & set("[/") for variable in model.named_vars)
     pd.testing.assert_frame_equal(frame, before)

@@ -101,8 +101,10 @@ def test_scores_at_a_floor_or_ceiling_are_censored(family, columns):
 
     expected = frame.head(25).apply(exact, axis=1)
     assert (frame[columns].head(25) == 0.5).all(axis=1).any()
+    # Only a second censored value before a discrete outcome is approximated, by its moments.
+    error = 1e-3 if len(columns) > 1 and family != "gaussian" else 1e-5
     for ours in (pointwise(model), evaluate(model, [plain_logp(model)])[0], scored(model)):
-        assert_allclose(ours[:25], expected["logp"], atol=1e-4)
+        assert_allclose(ours[:25], expected["logp"], atol=error)
     assert_allclose(kl.true_values(fit(model, draws=50))["mean"][:25], expected["mean"], atol=1e-3)
 
 

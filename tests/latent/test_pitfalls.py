@@ -9,7 +9,7 @@ import pymc as pm
 import pytest
 
 import kelley as kl
-from tests.contract_cases import ITEMS, KINDS, people
+from tests.contract_cases import ITEMS, KINDS, TEXTBOOK, people
 from tests.graphs import pointwise
 
 FORMULA = "y ~ skill + focal + age"
@@ -126,7 +126,7 @@ def test_an_item_that_everyone_passes_is_named_and_the_scale_keeps_its_direction
 
 def test_a_row_without_an_outcome_informs_the_items_and_a_blank_row_gets_the_prior():
     frame = people()
-    idata = fit(build(frame))
+    idata = fit(build(frame, **TEXTBOOK))
     assert idata.observed_data["observed"].shape == (249, 7)
     table, posterior = kl.true_values(idata), idata.posterior
     prior = posterior["conditioning_coef"].to_numpy() @ [1, *frame.loc[4, ["focal", "age"]]]
@@ -201,7 +201,8 @@ def test_exact_values_stay_exact_and_an_infinite_se_gives_the_prior():
 
 def test_reliability_one_is_ordinary_regression():
     frame = people().dropna(subset=["y", "score"])
-    idata = fit(scored(frame, reliability=1))
+    latent = {"skill": kl.Score("score", reliability=1)}
+    idata = fit(kl.mese("y ~ skill + focal", frame, latent=latent, spread="1"))
     table = kl.compare_estimators(idata).set_index(["estimator", "quantity"])
     ols, model = table.loc["raw score"], table.loc["model"]
     assert (abs(model["estimate"] - ols["estimate"]) < 0.1 * ols["se"]).all()

@@ -6,6 +6,7 @@ import pytest
 from scipy.special import log_expit, softmax
 
 import kelley as kl
+from tests.contract_cases import TEXTBOOK
 
 TABLE = kl.simulate.recovery_items()
 LIMITS = {
@@ -21,7 +22,7 @@ LIMITS = {
 def study(people, formula="y ~ skill + focal", **options):
     latent = {"skill": kl.Items(TABLE.index, "rasch", TABLE, scaling=1)}
     builder = kl.true_score if formula.startswith("skill") else kl.mese
-    return builder(formula, people, latent=latent, **options)
+    return builder(formula, people, latent=latent, **TEXTBOOK | options)
 
 
 def ols(people, skill):

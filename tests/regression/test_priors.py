@@ -52,7 +52,7 @@ def test_a_prior_can_address_all_the_terms_of_a_factor():
     model = kl.mese("y ~ C(school) + region + skill", frame, latent=latent, priors=priors)
     medians = kl.describe_priors(model, draws=50)["median"]
     np.testing.assert_allclose(medians.filter(regex="^coef")[1:], [2, 2, 5, 7, 8, 9], atol=1e-3)
-    np.testing.assert_allclose(medians.filter(like="skill, C(school)"), [4, 4, 4])
+    np.testing.assert_allclose(medians.filter(like="coef[skill, C(school)"), [4, 4, 4])
 
 
 def test_the_default_priors_are_the_documented_ones():
@@ -122,7 +122,9 @@ def test_a_new_measure_is_integrated_correctly():
         "coef[Intercept]": 0,
     }
     priors |= {"conditioning_coef": 1, "conditioning_coef[Intercept]": 0}
-    model = kl.mese("cost ~ need + focal", frame, latent=count_indicators.LATENT, priors=priors)
+    model = kl.mese(
+        "cost ~ need + focal", frame, latent=count_indicators.LATENT, priors=priors, spread="1"
+    )
 
     def exact(row):
         def rest(theta):

@@ -10,7 +10,10 @@ from kelley.results.summaries import interval
 from tests.fixtures.make import FOLDER
 
 
-@pytest.mark.parametrize("name", ["mese", "mese_score_bernoulli", "true_score"])
+@pytest.mark.parametrize(
+    "name",
+    ["mese", "mese_score_bernoulli", "true_score", "mese_ceiling_counts", "mese_ordinal_schools"],
+)
 def test_a_batch_is_its_draws_one_by_one(name):
     fit = read_fit(kl.load(FOLDER / f"{name}.nc"))
     chosen = np.array([3, 0, 17])

@@ -40,7 +40,13 @@ def fingerprint(inputs: Sequence[Variable], outputs: Sequence[Variable], *extra:
 
 @cache
 def _environment() -> tuple[Any, ...]:
-    return (sys.version, source_digest(*_FOLDERS), *map(version, _LIBRARIES))
+    # The kernels' own digest names their symbols, and may date from before an upgrade.
+    return (
+        sys.version,
+        source_digest(*_FOLDERS),
+        source_digest("kernels"),
+        *map(version, _LIBRARIES),
+    )
 
 
 def _describe_graph(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> list[Any]:

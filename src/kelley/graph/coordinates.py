@@ -45,7 +45,7 @@ def transformed(
         inputs=inner, outputs=[draw.owner.outputs[0], value], ndim_supp=value.ndim
     )
     operation.coordinates = coordinates
-    model = pm.modelcontext(None)
+    model, dims = pm.modelcontext(None), (dims,) if isinstance(dims, str) else dims
     return model.register_rv(operation(*outer), name, dims=dims, default_transform=coordinates)
 
 
