@@ -22,11 +22,18 @@ type Map = Callable[..., TensorVariable]
 
 
 def transformed(
-    name: str, base: TensorVariable, value_of: Map, base_of: Map, *inputs: Any, dims: Any = None
+    name: str,
+    base: TensorVariable,
+    value_of: Map,
+    base_of: Map,
+    *inputs: Any,
+    dims: Any = None,
+    start: float = 0.0,
 ) -> TensorVariable:
     """Add `value_of(base, *inputs)` as a random variable, where `base` is a `.dist()`.
 
     `base_of(value, *inputs)` is the inverse. Both must read their arrays from `inputs`.
+    Samplers begin `start` away from the base's centre.
     """
     node = base.owner
     coordinates = Coordinates(
@@ -36,6 +43,7 @@ def transformed(
         _default_transform(node.op, base),
         value_of,
         base_of,
+        start,
     )
     outer = [*node.inputs, *map(pt.as_tensor, inputs)]
     inner = [variable.type() for variable in outer]
@@ -73,6 +81,7 @@ class Coordinates(Transform):
     link: Transform | None
     value_of: Map
     base_of: Map
+    start: float
     name = "z"
 
     def split(self, inputs: Sequence[Any]) -> tuple[TensorVariable, Sequence[Any]]:
@@ -91,7 +100,7 @@ class Coordinates(Transform):
         base, rest = self.split(inputs)
         # Going there and back for every starting point would cost time and precision.
         is_centre = getattr(value.tag, "is_centre", False)
-        own = support_point(base) if is_centre else self.base_of(value, *rest)
+        own = support_point(base) + self.start if is_centre else self.base_of(value, *rest)
         return own if self.link is None else self.link.forward(own)
 
     def log_jac_det(self, z: TensorVariable, *inputs: Any) -> TensorVariable:
@@ -116,6 +125,6 @@ def _logp(op: TransformedRV, values: Sequence[Any], *inputs: Any, **_: Any) -> T
 @_support_point.register(TransformedRV)
 def _centre(op: TransformedRV, rv: TensorVariable, *inputs: Any) -> TensorVariable:
     base, rest = op.coordinates.split(inputs)
-    centre = op.coordinates.value_of(support_point(base), *rest)
+    centre = op.coordinates.value_of(support_point(base) + op.coordinates.start, *rest)
     centre.tag.is_centre = True
     return centre

@@ -4,15 +4,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from kelley.classical.glm import POISSON
+from kelley.graph.coordinates import transformed
 from kelley.graph.special import for_distinct, functions, log_rising
 from kelley.kernels import outcomes
 from kelley.regression.family import Family, KernelForm, Parameters
 from kelley.regression.priors import ABOVE_ZERO, Priors
 
-_TYPICAL_DISPERSION = 1.0
 # A wide prior reaches rates that NumPy refuses.
 _LARGEST_RATE = 1e17
 
@@ -51,8 +53,11 @@ class NegativeBinomial(Poisson):
     def add_parameters(
         self, priors: Priors, values: np.ndarray, centre: Any = 0.0
     ) -> dict[str, TensorVariable]:
-        options: dict[str, Any] = {"is_doubtful": True, "bounds": ABOVE_ZERO}
-        return {"dispersion": priors.spread("dispersion", _TYPICAL_DISPERSION, 2, **options)}
+        def default(name: str, dims: Any) -> TensorVariable:
+            # The square of a normal. On a log scale, Poisson data would leave a tail and a cliff.
+            return transformed(name, pm.Normal.dist(), pt.square, pt.sqrt, start=0.5)
+
+        return {"dispersion": priors.variable("dispersion", default, bounds=ABOVE_ZERO)}
 
     def conditions(self, parameters: Parameters) -> list[TensorVariable]:
         return [parameters["dispersion"] > 0]
