@@ -32,7 +32,7 @@ def ours(responses, draws):
 
     def fit():
         latent = {"skill": kl.Items(responses.columns, "3pl")}
-        model = kl.true_score("skill ~ 1", responses, latent=latent)
+        model = kl.true_score("skill ~ 1", responses, latent=latent, distribution="normal")
         return kl.fit(model, chains=1, draws=draws, seed=1, progressbar=False)
 
     idata, cost = timed(fit)

@@ -11,7 +11,7 @@ from kelley.fitting.target import Target
 from kelley.graph.precomputed import Values
 from kelley.graph.record import UNIT_OF_ROW
 from tests.classical.test_estimates import brute_force_cr2
-from tests.contract_cases import CASES
+from tests.contract_cases import CASES, TEXTBOOK
 
 pytestmark = pytest.mark.filterwarnings("ignore::kelley.ConvergenceWarning")
 every_case = pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_timss_matches_dire(reference):
     case = reference(4)
     frame, table = case.read(), case.read("items", index_col=0)
     items = kl.Items(table.index, parameters=table, scaling=1)
-    model = kl.true_score("number ~ female + books100", frame, latent={"number": items})
+    model = kl.true_score("number ~ female + books100", frame, latent={"number": items}, **TEXTBOOK)
     idata = fit(model, kl.Survey(frame, weights="weight", cluster="psu", strata="stratum"))
     means, sds = np.hstack([moments(idata, name) for name in ("coef", "latent_sd")])
     errors = np.array([0.0561304, 0.04779553, 0.05512626, 0.02144877])

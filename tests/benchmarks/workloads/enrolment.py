@@ -4,6 +4,7 @@ import pymc as pm
 from formulaic import model_matrix
 
 import kelley as kl
+from tests.contract_cases import TEXTBOOK
 
 COVARIATES = "focal + urban + C(region) + center(age)"
 MEASURED = ["coef", "conditioning_coef"]
@@ -16,7 +17,9 @@ def data():
 def kelley_model(data):
     people, items = data
     latent = {"skill": kl.Items(items, kind="3pl")}
-    return kl.mese(f"enrolled ~ {COVARIATES} + skill", people, latent=latent, family="bernoulli")
+    return kl.mese(
+        f"enrolled ~ {COVARIATES} + skill", people, latent=latent, family="bernoulli", **TEXTBOOK
+    )
 
 
 def hand_written(data):

@@ -4,6 +4,7 @@ import numpy as np
 import pymc as pm
 
 import kelley as kl
+from tests.contract_cases import TEXTBOOK
 
 SCORES = [f"score_{number}" for number in range(1, 5)]
 ERROR_SD = 0.5
@@ -16,7 +17,7 @@ def data():
 
 def kelley_model(people):
     latent = {f"skill_{score[-1]}": kl.Score(score, se=ERROR_SD) for score in SCORES}
-    return kl.mese(f"log_wage ~ focal + {' + '.join(latent)}", people, latent=latent)
+    return kl.mese(f"log_wage ~ focal + {' + '.join(latent)}", people, latent=latent, **TEXTBOOK)
 
 
 def hand_written(people):

@@ -5,6 +5,7 @@ import pymc as pm
 
 import kelley as kl
 from models import agreeableness
+from tests.contract_cases import TEXTBOOK
 
 ITEMS = [f"A{number}" for number in range(1, 6)]
 MEASURED = ["coef", "conditioning_coef", "residual_sd"]
@@ -16,7 +17,7 @@ def data():
 
 def kelley_model(people):
     latent = {"trait": kl.Items(ITEMS, "graded")}
-    return kl.mese("extraversion ~ female + age10 + trait", people, latent=latent)
+    return kl.mese("extraversion ~ female + age10 + trait", people, latent=latent, **TEXTBOOK)
 
 
 def hand_written(people):

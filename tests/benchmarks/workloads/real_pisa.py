@@ -10,6 +10,7 @@ import pandas as pd
 import pymc as pm
 
 import kelley as kl
+from tests.contract_cases import TEXTBOOK
 
 COVARIATES = ["female", "hisei", "migra"]
 MEASURED = ["coef"]
@@ -51,7 +52,7 @@ def arrays(pupils):
 
 def kelley_model(pupils):
     latent = {"skill": kl.Items(pupils.columns.drop(COVARIATES))}
-    return kl.true_score(f"skill ~ {' + '.join(COVARIATES)}", pupils, latent=latent)
+    return kl.true_score(f"skill ~ {' + '.join(COVARIATES)}", pupils, latent=latent, **TEXTBOOK)
 
 
 def hand_written(pupils):

@@ -10,6 +10,7 @@ import pandas as pd
 import pymc as pm
 
 import kelley as kl
+from tests.contract_cases import TEXTBOOK
 
 MEASURED = ["coef", "conditioning_coef", "latent_sd", "residual_sd"]
 
@@ -60,7 +61,7 @@ def jags_starts(given):
 
 def kelley_model(pupils):
     latent = {"skill": kl.Score("pre", se=arrays(pupils)["error_sd"])}
-    return kl.mese("post ~ group + skill", pupils, latent=latent)
+    return kl.mese("post ~ group + skill", pupils, latent=latent, **TEXTBOOK)
 
 
 def hand_written(pupils):

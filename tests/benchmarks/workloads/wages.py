@@ -5,6 +5,7 @@ import pymc as pm
 from formulaic import model_matrix
 
 import kelley as kl
+from tests.contract_cases import TEXTBOOK
 
 COVARIATES = "focal + urban + C(region) + poly(experience, 4)"
 MEASURED = ["coef", "conditioning_coef", "latent_sd", "residual_sd"]
@@ -17,7 +18,7 @@ def data():
 def kelley_model(data):
     people, table = data
     skill = kl.Items(table.index, kind="3pl", parameters=table, scaling=1)
-    return kl.mese(f"log_wage ~ {COVARIATES} + skill", people, latent={"skill": skill})
+    return kl.mese(f"log_wage ~ {COVARIATES} + skill", people, latent={"skill": skill}, **TEXTBOOK)
 
 
 def hand_written(data):
