@@ -118,6 +118,13 @@ def test_every_builders_model_has_a_key(name):
     assert fingerprint([*model.value_vars, *data], logp) is not None
 
 
+def test_a_graph_that_states_only_some_lengths_has_a_key():
+    matrix = pt.dmatrix()
+    keys = [fingerprint([matrix], [pt.specify_shape(matrix, x)]) for x in ((1, None), (None, 1))]
+    assert None not in keys
+    assert keys[0] != keys[1]
+
+
 def test_single_precision_is_refused_by_name():
     case = CASES["gamma_poisson"]
     model = case.build(case.data())

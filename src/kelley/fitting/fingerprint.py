@@ -14,6 +14,7 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import toposort
 from pytensor.scalar.basic import ScalarOp
+from pytensor.tensor.type_other import NoneTypeT
 
 from kelley.kernels.compiled import source_digest
 
@@ -91,7 +92,7 @@ def _describe(thing: Any) -> Any:
             raise _OpaqueError
         inner = _describe_graph(thing.inner_inputs, thing.inner_outputs)
         return (_describe(kind), inner, _describe(thing.connection_pattern(None)))
-    is_plain = hasattr(thing, "__props__") or isinstance(thing, ScalarOp)
+    is_plain = hasattr(thing, "__props__") or isinstance(thing, ScalarOp | NoneTypeT)
     if isinstance(thing, HasInnerGraph) or not is_plain:
         raise _OpaqueError
     properties = [getattr(thing, name) for name in getattr(thing, "__props__", ())]
