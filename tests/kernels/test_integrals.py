@@ -207,12 +207,13 @@ def test_gradients_match_finite_differences(seed, family, log_sd, tilt):
     gradients = problem.adaptive()[2:14]
     for at, (value, gradient) in enumerate(zip(parameters, gradients, strict=True)):
         direction = rng.normal(size=len(value)) * np.minimum(np.abs(value), 1)
+        # Large counts make totals in the millions, whose rounding would swamp a smaller step.
         totals = [
             problem.adaptive([*parameters[:at], value + size * direction, *parameters[at + 1 :]])[0]
-            for size in (1e-6, -1e-6)
+            for size in (1e-5, -1e-5)
         ]
         scale = np.abs(gradient * direction).sum()
-        assert (totals[0] - totals[1]) / 2e-6 == pytest.approx(
+        assert (totals[0] - totals[1]) / 2e-5 == pytest.approx(
             gradient @ direction, abs=2e-4 * scale + 1e-3
         )
 

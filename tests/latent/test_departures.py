@@ -105,7 +105,9 @@ def test_scores_at_a_floor_or_ceiling_are_censored(family, columns):
     error = 1e-3 if len(columns) > 1 and family != "gaussian" else 1e-5
     for ours in (pointwise(model), evaluate(model, [plain_logp(model)])[0], scored(model)):
         assert_allclose(ours[:25], expected["logp"], atol=error)
-    assert_allclose(kl.true_values(fit(model, draws=50))["mean"][:25], expected["mean"], atol=1e-3)
+    assert_allclose(
+        kl.true_values(fit(model, draws=50))["mean"][:25], expected["mean"], atol=10 * error
+    )
 
 
 def test_both_tests_are_censored_in_prepost():

@@ -126,7 +126,7 @@ def test_a_prior_on_reliability_reaches_the_effect():
         ("post ~ treated", {"assignment": "groups"}, "needs the pretest's `reliability`"),
         ("post ~ treated", {"assignment": "pretest", "reliability": 0.8}, "Drop `reliability`"),
         ("post ~ treated", {"assignment": "groups", "reliability": 80}, "`reliability`"),
-        ("post ~ treated", {"assignment": "groups", "reliability": 0.5}, "smallest feasible.*0.71"),
+        ("post ~ treated", {"assignment": "groups", "reliability": 0.5}, "smallest feasible.*0.72"),
         ("post ~ treated + pre", {"assignment": "random"}, "added to the model for you"),
         ("I(post - pre) ~ treated", {"assignment": "random"}, "reads the pretest"),
         ("post ~ 1", {"treatment": "treated", "assignment": "random"}, "formula does not use"),

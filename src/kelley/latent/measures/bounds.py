@@ -14,7 +14,7 @@ _LEAST_LEVELS, _LEAST_PILE = 5, 5
 _FAR = 1e300
 # Quadrature over a censored value, by the share of its tail that lies further out. Squaring
 # Legendre's nodes tames the end at which the value is infinite.
-_ROOTS, _ROOT_WEIGHTS = special.roots_sh_legendre(12)
+_ROOTS, _ROOT_WEIGHTS = special.roots_sh_legendre(20)
 NODES, LOG_NODE_WEIGHTS = _ROOTS**2, np.log(2 * _ROOTS * _ROOT_WEIGHTS)
 
 
