@@ -205,6 +205,20 @@ def groups(frame: pd.DataFrame, name: Hashable) -> tuple[np.ndarray, pd.Index]:
     return codes.astype(np.int64, copy=False), labels
 
 
+def match_labels(fitted: pd.Index, labels: pd.Index, name: Any) -> np.ndarray:
+    """Return each label's place among the fitted ones, or -1. A slip never passes for a new one."""
+    places = fitted.get_indexer(labels)
+    if (places < 0).any():
+        spelt = {fold(label): label for label in fitted}
+        for label in labels[places < 0]:
+            if fold(label) in spelt:
+                raise ValueError(
+                    f"Column {show(name)} has {show(label)}, but the fit has "
+                    f"{show(spelt[fold(label)])}. Give them the same type and spelling."
+                )
+    return places
+
+
 def _check_tuples(series: pd.Series) -> None:
     """pandas would sort text among tuples as if it were a tuple of letters."""
     if series.dtype == object and types.infer_dtype(series).startswith("mixed"):
@@ -295,6 +309,8 @@ def parse_numbers(series: pd.Series) -> tuple[np.ndarray, np.ndarray]:
 
 def fold(label: Any) -> str:
     """Return a label without its case and outer spaces, in one Unicode form."""
+    if isinstance(label, tuple):
+        return ", ".join(map(fold, label))
     return unicodedata.normalize("NFKC", str(label)).strip().casefold()
 
 

@@ -48,6 +48,53 @@ def split_formula(formula: str) -> tuple[str, str]:
     return (left[1:-1] if re.fullmatch(r"`[^`]+`", left) else left), right
 
 
+class GroupTerm(NamedTuple):
+    """`(right | columns)`: effects that differ between the groups which the columns form."""
+
+    right: str
+    columns: tuple[str, ...]
+    is_correlated: bool = True
+
+
+def split_groups(right: str) -> tuple[str, list[GroupTerm]]:
+    """Return a right side without its group terms, and those terms, in lme4's notation."""
+    outer, kept, found = _outermost(right), [], []
+    for piece in re.finditer(r"[^+]+", outer):
+        text, bracket = (
+            right[slice(*piece.span())],
+            re.fullmatch(r"\s*(@+)\s*(-.*)?", piece[0], re.S),
+        )
+        inside = text[bracket.start(1) + 1 : bracket.end(1) - 1] if bracket else ""
+        if not bracket or not (bar := re.search(r"\|\|?", _outermost(inside))):
+            kept.append(text)
+            continue
+        kept.append(text[bracket.end(1) :])
+        effects, groups = inside[: bar.start()].strip(), inside[bar.end() :].strip()
+        terms = [term for term in read_terms(groups) if term != INTERCEPT] if groups else []
+        if not (effects and terms) or any(f.method != "lookup" for term in terms for f in term):
+            raise ValueError(
+                f"Cannot read the group term ({inside}). Put effects before the bar and plain "
+                "column names after it, as in (1 | school), (1 + x | school) or (1 | school/room)."
+            )
+        found += [GroupTerm(effects, tuple(f.expression for f in x), bar[0] == "|") for x in terms]
+    return (" + ".join(filter(str.strip, kept)) or "1" if found else right), found
+
+
+def quote_between(right: str) -> tuple[str, dict[str, list[str]]]:
+    """Return a right side with each `between(...)` turned into a name, and their arguments."""
+    found: dict[str, list[str]] = {}
+
+    def quote(match: re.Match[str]) -> str:
+        if match[1] is None:
+            return match[0]
+        arguments = [part.strip().strip("`") for part in match[1].split(",")]
+        found[name := f"between({', '.join(arguments)})"] = arguments
+        return f"`{name}`"
+
+    pattern = rf"{expressions.QUOTED.pattern}|(?<![\w.])between\(((?:`[^`]*`|[^()`])*)\)"
+    return re.sub(pattern, quote, right), found
+
+
 def read_terms(right: str) -> list[Term]:
     """Return the terms of a formula's right side, in the order of the design's columns."""
     outer = _outermost(right)
@@ -79,7 +126,10 @@ def read_terms(right: str) -> list[Term]:
             for x in parsed
         ]
     if re.search(r"\([^()]*\|[^()]*\)", right):
-        reason = "Random effects such as (1|g) are not supported. C(g) gives fixed effects."
+        reason = (
+            "Group effects belong in the model's formula, each added as a term of its own, as in "
+            "`y ~ x + (1 + x | school)`."
+        )
     elif re.search(r"(^|[\s+])\.($|[\s+-])", right):
         reason = "A dot for all other columns is not supported. List the columns."
     raise ValueError(f"Cannot read the formula {right!r}. {reason}")

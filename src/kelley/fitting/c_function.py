@@ -34,10 +34,13 @@ def logp(size, position_at, gradient_at, logp_at, table_at):
     position, gradient = carray(position_at, size), carray(gradient_at, size)
     centre = carray(pointer(table[0]), size, np.float64)
     root = carray(pointer(table[1]), (table[2], table[2]), np.float64)
-    point = np.dot(root, position) if table[2] else position.copy()
+    point = position.copy()
+    start = np.int64(point.ctypes.data)
+    leading = carray(pointer(start), table[2], np.float64)
+    if table[2]:
+        np.dot(root, carray(position_at, table[2]), leading)
     for at in range(size):
         point[at] += centre[at]
-    start = np.int64(point.ctypes.data)
     arrays = ({arguments})
     try:
         value, slope = graph(*arrays)
@@ -46,13 +49,12 @@ def logp(size, position_at, gradient_at, logp_at, table_at):
     check = value.item()
     carray(logp_at, 1)[0] = check
     for at in range(size):
-        point[at] = slope[at]
+        point[at] = gradient[at] = slope[at]
         check += slope[at]
     if table[2]:
-        np.dot(point, root, gradient)
-    else:
-        for at in range(size):
-            gradient[at] = point[at]
+        np.dot(leading, root, carray(gradient_at, table[2]))
+    # Reading `point` here keeps its memory alive for `leading` and `arrays`.
+    check += point[0]
     return 0 if np.isfinite(check) else 3
 """
 _EXPAND_SOURCE = """
@@ -112,7 +114,7 @@ def address_table(
     shapes: Sequence[tuple[int, ...]],
     arrays: Sequence[np.ndarray],
 ) -> np.ndarray:
-    """The caller keeps the arrays alive, and in C order. An empty `root` means the identity."""
+    """The caller keeps the arrays alive, and in C order. `root` acts on the leading coordinates."""
     table, offset = [centre.ctypes.data, root.ctypes.data, len(root)], 0
     for shape in shapes:
         table += [offset, *shape]

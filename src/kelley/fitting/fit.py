@@ -16,11 +16,12 @@ from kelley.data.survey import Survey
 from kelley.fitting.attempts import attempts, went_well
 from kelley.fitting.convergence import ConvergenceWarning, diagnose
 from kelley.fitting.fixed import fixed_fit
+from kelley.fitting.laplace import whiten_with_effects
 from kelley.fitting.moments import add_moment_noise
 from kelley.fitting.sampler import sample
 from kelley.fitting.sandwich import Sandwich, design_for, shrinkage_problems
 from kelley.fitting.target import Target
-from kelley.fitting.whitening import MOST_PARAMETERS, MOST_WITH_LEVELS, whiten
+from kelley.fitting.whitening import MOST_PARAMETERS, MOST_WITH_LEVELS, Whitening, whiten
 from kelley.graph.record import model_record
 from kelley.graph.settings import lean_graphs, require_double_precision
 
@@ -84,7 +85,8 @@ def fit(
     if not model.free_RVs:
         raise ValueError("Every parameter is fixed, so `survey` has nothing to adjust. Drop it.")
     design = None if survey is None else design_for(model, survey)
-    per_person = (model_record(model) or {}).get("per_person", [])
+    record = model_record(model) or {}
+    per_person = record.get("per_person", [])
     rng, began = np.random.default_rng(seed), time.time()
     # nutpie reserves room for the warm-up too, and ends the process if there is none.
     reserved = chains * (draws + (tune or 0))
@@ -92,10 +94,13 @@ def fit(
     # Chains already use the cores, and BLAS threads would only spin beside them.
     with ThreadpoolController().limit(limits=1, user_api="blas"):
         # The levels of a large factor are sampled on their own rough scales already.
-        has_levels = any(name.endswith("_level_sd") for name in model.named_vars)
+        has_levels = "level_sd" in record.get("priors", {}).values()
         is_scaled = design is None and has_levels and target.size > MOST_WITH_LEVELS
         has_mode = not per_person and not is_scaled and target.size <= MOST_PARAMETERS
-        whitening = whiten(target, target.start) if has_mode else None
+        if target.blocks:
+            whitening: Whitening | None = whiten_with_effects(target)
+        else:
+            whitening = whiten(target, target.start) if has_mode else None
         sandwich = None if design is None else Sandwich(target, whitening, design)
         accept = target_accept or (0.9 if per_person else None)
         for settings in attempts(target, whitening, accept, is_scaled):

@@ -71,7 +71,7 @@ def sample(
             raise
     points = trace.posterior["position"].to_numpy()
     if root is not None:
-        points = points @ root.T
+        points[..., : len(root)] = points[..., : len(root)] @ root.T
     points += centre
     stats = trace.sample_stats.to_dataset()
     if single_steps:

@@ -48,6 +48,14 @@ def design_for(model: pm.Model, survey: Survey) -> SurveyDesign:
     record = model_record(model)
     if record is None:
         raise ValueError("`survey` needs a model from one of kelley's builders, such as `kl.mese`.")
+    if effects := list(record["group_effects"].values()):
+        name = min(effects[0]["groupings"], key=lambda x: len(x["columns"]))["columns"][0]
+        raise ValueError(
+            "`survey` cannot weight a model with group effects, which would need a weight for each "
+            "level. For the population's coefficients, remove the group terms and any `between`, "
+            f"and pass `kl.Survey(data, weights=..., cluster={name!r})`. For the groups' own "
+            "effects, fit without `survey`, with whatever decided the weights among the terms."
+        )
     if record["per_person"]:
         raise ValueError(
             f"`survey` needs every latent integrated out, but this model samples "

@@ -1,7 +1,7 @@
 """A model's log-posterior as a compiled function of one unconstrained vector."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,12 @@ from pytensor.link.numba.dispatch.basic import numba_njit
 
 from kelley.data.limits import refuse_many_draws
 from kelley.fitting import c_function
+from kelley.fitting.effects import Block, EffectCoordinates, effect_names
 from kelley.fitting.fingerprint import fingerprint
 from kelley.graph.kernel_ops import CompiledOp
 from kelley.graph.observed import ObservedRV, total_of
 from kelley.graph.precomputed import INTERPRETED, Values, with_data_as_inputs
+from kelley.graph.record import model_record
 from kelley.graph.settings import lean_graphs
 from kelley.kernels.cache_lock import locked_cache_writes
 
@@ -36,14 +38,24 @@ class Target:
         """More `draws` than memory should hold are refused before anything is compiled."""
         self.model, self.values = model, Values(weights)
         point = model.initial_point(random_seed=0)
-        self.parameters = [variable.type(variable.name) for variable in model.value_vars]
+        # With a variable for each person as well, the effects' approximation would be too large.
+        effects = [] if (model_record(model) or {}).get("per_person") else effect_names(model)
+        self.parameters = [x.type(x.name) for x in model.value_vars if x.name not in effects]
         self.shapes = [point[parameter.name].shape for parameter in self.parameters]
         named = {parameter.name: parameter for parameter in self.parameters}
         for variable in model.observed_RVs:
             if isinstance(variable.owner.op, ObservedRV):
                 named |= variable.owner.op.source.likelihood.reparametrised(named, point)
+        self.start = np.concatenate([[], *(point[p.name].ravel() for p in self.parameters)])
+        self.blocks, log_jacobian = list[Block](), []
+        if effects:
+            coordinates = EffectCoordinates(model, named, self.parameters, len(self.start))
+            self.blocks, log_jacobian = coordinates.blocks, [coordinates.log_jacobian]
+            named |= coordinates.values
+            self.parameters += [block.coordinates for block in self.blocks]
+            self.shapes += [block.shape for block in self.blocks]
+            self.start = np.append(self.start, np.zeros(self.blocks[-1].span.stop))
         self._value_variables = {variable: named[variable.name] for variable in model.value_vars}
-        self.start = np.concatenate([point[p.name].ravel() for p in self.parameters], dtype=float)
         self.size = len(self.start)
         remedy = "Lower `draws` or `tune`, or integrate the latents out with `marginalize=True`."
         refuse_many_draws(draws, self.size + _STATISTICS_PER_DRAW, remedy)
@@ -52,7 +64,7 @@ class Target:
         terms = self.of_parameters(model.logp(owners, sum=False))
         self.terms = {owner.name: term for owner, term in zip(owners, terms, strict=True)}
         """Each variable's or potential's log-densities, as a graph of `parameters`."""
-        data, [logp], self._arrays = self._open([pt.sum(list(map(total_of, terms)))])
+        data, [logp], self._arrays = self._open([pt.sum([*map(total_of, terms), *log_jacobian])])
         with locked_cache_writes():
             for variable in ancestors([logp]):
                 if variable.owner is not None and isinstance(variable.owner.op, CompiledOp):
@@ -83,10 +95,11 @@ class Target:
         return c_function.address_table(centre, root, self.shapes, self._arrays)
 
     def evaluate(self, outputs: Sequence[Any], points: np.ndarray) -> list[np.ndarray]:
-        """Graphs of `parameters` at each row of `points`.
+        """Graphs of `parameters` at each row of `points`."""
+        return self.evaluator(outputs)(points)
 
-        NumPy takes many points at once, which beats compiling a function of one.
-        """
+    def evaluator(self, outputs: Sequence[Any]) -> Callable[[np.ndarray], list[np.ndarray]]:
+        """NumPy takes many points at once, which beats compiling a function of one."""
         data, outputs, arrays = self._open(outputs)
         batches = [pt.tensor(dtype=p.dtype, shape=(None, *p.type.shape)) for p in self.parameters]
         batched = vectorize_graph(outputs, dict(zip(self.parameters, batches, strict=True)))
@@ -95,18 +108,23 @@ class Target:
         )
         ends = np.cumsum([int(np.prod(shape)) for shape in self.shapes])
         widest = max([self.size, *(max(array.shape, default=1) for array in arrays)])
-        step, results = max(1, _CHUNK_CELLS // widest), []
-        for start in range(0, len(points), step):
-            chunk = points[start : start + step]
-            parts = zip(np.split(chunk, ends[:-1], axis=1), self.shapes, strict=True)
-            with np.errstate(all="ignore"):
-                values = function(*(p.reshape(len(chunk), *s) for p, s in parts), *arrays)
-            for at, (value, output) in enumerate(zip(values, outputs, strict=True)):
-                if start == 0:
-                    shape = value.shape[value.ndim - output.ndim :]
-                    results.append(np.empty((len(points), *shape), value.dtype))
-                results[at][start : start + step] = value
-        return results
+        step = max(1, _CHUNK_CELLS // widest)
+
+        def evaluate(points: np.ndarray) -> list[np.ndarray]:
+            results = []
+            for start in range(0, len(points), step):
+                chunk = points[start : start + step]
+                parts = zip(np.split(chunk, ends[:-1], axis=1), self.shapes, strict=True)
+                with np.errstate(all="ignore"):
+                    values = function(*(p.reshape(len(chunk), *s) for p, s in parts), *arrays)
+                for at, (value, output) in enumerate(zip(values, outputs, strict=True)):
+                    if start == 0:
+                        shape = value.shape[value.ndim - output.ndim :]
+                        results.append(np.empty((len(points), *shape), value.dtype))
+                    results[at][start : start + step] = value
+            return results
+
+        return evaluate
 
     def _open(self, outputs: Sequence[Any]) -> tuple[list[Any], list[Any], list[np.ndarray]]:
         """Make a graph's data its inputs. Gives those inputs, the graph, and their arrays."""

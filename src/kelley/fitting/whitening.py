@@ -19,7 +19,10 @@ _ROUNDS = 6
 
 
 class Whitening(NamedTuple):
-    """A point is `mode + root @ z`, so `root @ root.T` is the inverse curvature at the mode."""
+    """A point is `mode + root @ z`, so `root @ root.T` is the inverse curvature at the mode.
+
+    A `root` that is smaller than the `mode` leaves the last coordinates as they are.
+    """
 
     mode: np.ndarray
     root: np.ndarray
@@ -33,7 +36,7 @@ def whiten(density: Density, start: np.ndarray) -> Whitening | None:
             return None
         # Each round works in the last one's coordinates, which undoes any choice of units.
         for attempt in range(_ROUNDS):
-            current = _climb(density, current)
+            current = climb(density, current)
             slope, curvature = _derivatives(density, current, 1e-3 if attempt else 1e-6)
             if not np.isfinite(curvature).all() or not np.diag(curvature).all():
                 return None
@@ -44,7 +47,7 @@ def whiten(density: Density, start: np.ndarray) -> Whitening | None:
     return None
 
 
-def _climb(density: Density, at: Whitening) -> Whitening:
+def climb(density: Density, at: Whitening) -> Whitening:
     height = density(at.mode)[0]
 
     def loss(z: np.ndarray) -> tuple[float, np.ndarray]:
@@ -83,7 +86,8 @@ def _is_roughly_normal(density: Density, at: Whitening) -> bool:
 
 def is_nearly_normal(density: Density, at: Whitening) -> bool:
     """Whether the log-density is close to the normal's, in the bulk and far out on every axis."""
-    size = len(at.mode)
+    if (size := len(at.mode)) > len(at.root):
+        return False
     with np.errstate(all="ignore"):
         bulk = np.subtract(*_drops(density, at, np.random.default_rng(0).normal(size=(30, size))))
         if not bulk.std() < 0.35:

@@ -13,6 +13,7 @@ from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 from pytensor.tensor import TensorVariable
 
+from kelley.kernels import effects
 from kelley.kernels.compiled import Compiled, source_digest
 
 
@@ -70,6 +71,23 @@ class LogLikelihoodOp(CompiledOp):
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         parameters = range(1, len(self.like) - 1)
         return [[at in parameters] * len(self.like) for at in range(len(node.inputs))]
+
+
+class ConditionalEffectsOp(CompiledOp):
+    """`kernels.effects.conditional`, with its gradient."""
+
+    def __init__(self) -> None:
+        super().__init__(effects.conditional.path, (0, None))
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Sequence[Any]) -> list[Any]:
+        on_z, on_log_jacobian = (
+            output.zeros_like() if isinstance(cotangent.type, DisconnectedType) else cotangent
+            for output, cotangent in zip(outputs, cotangents, strict=True)
+        )
+        gradients = CompiledOp(effects.conditional_pullback.path, (0, 1, 2))(
+            outputs[0], *inputs[1:], on_z, on_log_jacobian[None]
+        )
+        return [*gradients, grad_not_implemented(self, 3, inputs[3])]
 
 
 def log_likelihood(

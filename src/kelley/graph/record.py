@@ -31,7 +31,9 @@ def decode_record(array: np.ndarray) -> dict[str, Any]:
             f"This fit has format version {version}, and this kelley reads up to version "
             f"{FORMAT_VERSION}. Upgrade kelley to open it."
         )
-    return _from_format_1(record) if version == 1 else record
+    return {"group_effects": {}, "between": {}} | (
+        _from_format_1(record) if version == 1 else record
+    )
 
 
 def _from_format_1(record: dict[str, Any]) -> dict[str, Any]:

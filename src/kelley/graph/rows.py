@@ -10,6 +10,8 @@ from pytensor.tensor import TensorVariable
 from kelley.data.distinct_rows import as_matrix, first_of, row_codes
 from kelley.graph.precomputed import precompute
 
+_LINEAR, _EXACT, _SHIFT = range(3)
+
 
 class Rows(NamedTuple):
     """An observed value with its weights and covariates. The first axis is the unit."""
@@ -40,16 +42,17 @@ def distinct(rows: Rows, order: np.ndarray | None = None) -> tuple[Rows, TensorV
     return Rows(value, weights, dict(zip(rows.data, data, strict=True))), position
 
 
-def summarised(rows: Rows, *, exact: Collection[str] = ()) -> Rows:
+def summarised(rows: Rows, *, exact: Collection[str] = (), shifts: Collection[str] = ()) -> Rows:
     """A few rows with the same weighted means and cross-products.
 
     Any log-likelihood that is quadratic in a row has the same total over them, so a Gaussian
     model costs the same at any sample size. Rows are pooled only if they have the same blanks
-    and agree on the data named in `exact`, which the log-likelihood may use in any way.
+    and agree on the data named in `exact`, which the log-likelihood may use in any way. The data
+    in `shifts` may move the quadratic but not bend it, and each of their patterns keeps one row.
     """
-    is_exact = [False, *(name in exact for name in rows.data)]
+    roles = [_SHIFT if x in shifts else _EXACT if x in exact else _LINEAR for x in rows.data]
     weights, value, *data = precompute(
-        partial(_summarised, is_exact), rows.weights, rows.value, *rows.data.values()
+        partial(_summarised, [_LINEAR, *roles]), rows.weights, rows.value, *rows.data.values()
     )
     return Rows(value, weights, dict(zip(rows.data, data, strict=True)))
 
@@ -62,41 +65,58 @@ def _distinct(order: np.ndarray | None, weights: np.ndarray, *arrays: np.ndarray
     return [position, np.bincount(position, weights), *(array[first] for array in arrays)]
 
 
-def _summarised(is_exact: list[bool], weights: np.ndarray, *arrays: np.ndarray) -> list:
+def _summarised(roles: list[int], weights: np.ndarray, *arrays: np.ndarray) -> list:
     matrices = [as_matrix(array) for array in arrays]
     widths = [matrix.shape[1] for matrix in matrices]
-    varies = ~np.repeat(is_exact, widths)
+    role = np.repeat(roles, widths)
     table = np.column_stack(matrices).astype(float, copy=False)
-    group = row_codes(np.isnan(matrices[0]), table[:, ~varies])
+    group = row_codes(np.isnan(matrices[0]), table[:, role == _EXACT])
+    first, cell = first_of(group, table[:, role == _SHIFT])
     sizes = np.bincount(group)
-    is_large = sizes > 2 * varies.sum()
+    is_large = sizes - np.bincount(group[first]) >= 2 * (role == _LINEAR).sum()
     kept = ~is_large[group]
-    tables, masses = [table[kept]], [weights[kept]]
+    pieces = [(table[kept], weights[kept])]
     by_group, ends = np.argsort(group, kind="stable"), np.cumsum(sizes)
     for index in np.flatnonzero(is_large):
         members = by_group[ends[index] - sizes[index] : ends[index]]
-        points = _matching_points(table[members], weights[members], varies)
-        tables.append(points)
-        masses.append(np.full(len(points), weights[members].sum() / len(points)))
-    parts = np.split(np.concatenate(tables), np.cumsum(widths)[:-1], axis=1)
+        pieces.append(
+            _matching_points(table[members], weights[members], role == _LINEAR, cell[members])
+        )
+    tables, masses = map(np.concatenate, zip(*pieces, strict=True))
+    parts = np.split(tables, np.cumsum(widths)[:-1], axis=1)
     return [
-        np.concatenate(masses),
+        masses,
         *(
-            part.reshape(len(part), *array.shape[1:]).astype(array.dtype if exact else float)
-            for part, array, exact in zip(parts, arrays, is_exact, strict=True)
+            part.reshape(len(part), *array.shape[1:]).astype(
+                float if own == _LINEAR else array.dtype
+            )
+            for part, array, own in zip(parts, arrays, roles, strict=True)
         ),
     ]
 
 
-def _matching_points(table: np.ndarray, weights: np.ndarray, varies: np.ndarray) -> np.ndarray:
-    """Points either side of the mean along a square root of the covariance."""
+def _matching_points(
+    table: np.ndarray, weights: np.ndarray, varies: np.ndarray, cells: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's mean, with its weight. The heaviest carries the scatter within all of them.
+
+    It is split into points either side of its mean, along a square root of that scatter.
+    """
+    first, cells = first_of(cells)
+    points, masses = table[first], np.bincount(cells, weights)
     active = varies & ~np.isnan(table[0])
     if not weights.any() or not active.any():
-        return table[:1]
-    shares = weights / weights.sum()
-    mean = shares @ table[:, active]
+        return points, masses
+    values, shares = table[:, active], weights / np.where(masses > 0, masses, 1)[cells]
+    means = np.column_stack([np.bincount(cells, shares * column) for column in values.T])
+    points[:, active], heaviest = means, masses.argmax()
     # QR rather than cross-products, which would lose a raw polynomial in the year.
-    root = np.linalg.qr(np.sqrt(shares)[:, None] * (table[:, active] - mean), mode="r")
-    points = np.tile(table[0], (2 * len(root), 1))
-    points[:, active] = mean + np.sqrt(len(root)) * np.concatenate([root, -root])
-    return points
+    root = np.linalg.qr(
+        np.sqrt(weights / masses.max())[:, None] * (values - means[cells]), mode="r"
+    )
+    split = np.tile(points[heaviest], (2 * len(root), 1))
+    split[:, active] += np.sqrt(len(root)) * np.concatenate([root, -root])
+    return (
+        np.concatenate([np.delete(points, heaviest, axis=0), split]),
+        np.append(np.delete(masses, heaviest), np.full(len(split), masses.max() / len(split))),
+    )

@@ -9,11 +9,15 @@ import pandas as pd
 from kelley.classical.estimates import wald_rows
 from kelley.classical.glm import regress
 from kelley.classical.pooling import rubin
+from kelley.data.groupings import Groups
+from kelley.latent.between import means_of_scores
 from kelley.latent.likelihood import LatentLikelihood
+from kelley.latent.mixed_model import mixed_rows, sd_labels
 from kelley.latent.posterior import People
 from kelley.latent.reader import LatentFit
-from kelley.latent.terms import Latent, change_over_sd, factors_value
+from kelley.latent.terms import Latent, change_over_sd, with_scores
 from kelley.regression.families.gaussian import FAMILY as GAUSSIAN
+from kelley.regression.groups import LATENT
 from kelley.regression.spread import PATTERNS, patterns_of
 from kelley.results.reader import Fit
 from kelley.results.summaries import model_rows
@@ -35,8 +39,12 @@ def latent_tables(fit: LatentFit, rng: np.random.Generator) -> Iterator[pd.DataF
 
     if fit.likelihood.family is not None:
         yield rows("no control" if latents else "maximum likelihood", {})
+    groups = fit.effects[""].groups if "" in fit.effects else Groups()
     if latents:
-        yield rows("raw score", {x.name: _raw_score(x, people) for x in latents})
+        raw = {x.name: _raw_score(x, people) for x in latents}
+        yield rows("raw score", raw)
+        if groups:
+            yield _mixed_rows(fit, groups, _with_means(fit, raw), rng)
         if any(latent.measure.has_curves for latent in latents):
             yield rows("ML score", {x.name: fit.observed_scores(x, people) for x in latents})
         for estimator, is_pooled in (("EAP", True), ("EAP given covariates", False)):
@@ -55,7 +63,30 @@ def latent_tables(fit: LatentFit, rng: np.random.Generator) -> Iterator[pd.DataF
         medians = {x.name: np.median([values[x.name] for values in kept], axis=0) for x in latents}
         yield rows("median of plausible values", medians)
     variables = ["coef", "effect_per_sd"] if has_effects else ["coef"]
-    yield model_rows(quantities, np.column_stack([fit.draws(name) for name in variables]))
+    variables += ["group_sd"] * bool(groups)
+    draws = np.column_stack([fit.draws(name) for name in variables])
+    yield model_rows(quantities + sd_labels(groups), draws)
+
+
+def _with_means(fit: LatentFit, scores: Scores) -> Scores:
+    """With the groups' mean scores in place of any `between` terms."""
+    if not (scores and fit.between):
+        return scores
+    return {**scores, **means_of_scores(fit.between, fit.effects[LATENT].groups, scores)}
+
+
+def _mixed_rows(
+    fit: LatentFit, groups: Groups, scores: Scores, rng: np.random.Generator
+) -> pd.DataFrame:
+    family, design = fit.likelihood.family, fit.people.stored["design"]
+    if family is None:
+        [outcome] = scores.values()
+    else:
+        outcome, design = fit.values[:, -1], with_scores(design, fit.likelihood.factors, scores)
+    by_group = with_scores(groups.matrix, groups.latent_factors, scores)
+    return mixed_rows(
+        outcome, family or GAUSSIAN, fit.labels("term"), design, groups, by_group, rng
+    )
 
 
 def _regress(
@@ -67,10 +98,8 @@ def _regress(
         [outcome], matrix, used = scores.values(), design, np.ones(design.shape[1], bool)
     else:
         used = np.array([bool(scores) or not factors for factors in likelihood.factors])
-        matrix = design[:, used]
-        with np.errstate(all="ignore"):
-            for at, factors in enumerate(likelihood.factors if scores else ()):
-                matrix[:, at] *= factors_value(factors, scores, np)
+        scores = _with_means(fit, scores)
+        matrix = with_scores(design, likelihood.factors, scores) if scores else design[:, used]
         has_scores = np.isfinite(matrix).all(axis=1)
         outcome, matrix = (
             np.where(has_scores, fit.people.values[:, -1], np.nan),
@@ -79,7 +108,9 @@ def _regress(
     contrasts = np.eye(len(used))
     if scores and likelihood.family is not None:
         shares = weights * fit.data("reference")
-        effects = [_effect_contrast(likelihood, x, scores, design, shares) for x in scores]
+        effects = [
+            _effect_contrast(likelihood, x, scores, design, shares) for x in likelihood.names
+        ]
         contrasts = np.vstack([contrasts, effects])
     if not used.any() or (~np.isnan(outcome)).sum() <= used.sum():
         return np.full(len(contrasts), np.nan), np.full(len(contrasts), np.nan), 1.0
@@ -87,7 +118,7 @@ def _regress(
     # A fit saved in format 1 gives the table that it gave then.
     is_robust = fit.record["format"] > 1
     result = (likelihood.family or GAUSSIAN).regress(
-        outcome, matrix, robust=is_robust, survey=fit.survey
+        outcome, matrix, robust=is_robust, survey=fit.sampling
     )
     estimates, errors, df = result.contrasts(contrasts[:, used])
     return np.where(contrasts[:, ~used].any(axis=1), np.nan, estimates), errors, df
@@ -127,7 +158,7 @@ def _eap(fit: LatentFit, latent: Latent, weights: np.ndarray, is_pooled: bool) -
         variance = np.average(variances + (means - centre) ** 2, weights=weights)
         means, variances = np.full(len(means), centre), np.full(len(means), variance)
     alone = LatentLikelihood([replace(latent, first_column=0)], (), None, (), ())
-    stored = dict(people.stored) | {
+    stored = {name: x for name, x in people.stored.items() if name.endswith("_se")} | {
         "design": means[:, None],
         "spread": np.log(variances)[:, None] / 2,
     }
@@ -145,7 +176,7 @@ def prepost_tables(fit: Fit, rng: np.random.Generator) -> Iterator[pd.DataFrame]
     def rows(
         estimator: str, names: list[str], y: np.ndarray, matrix: np.ndarray, at: list[int]
     ) -> pd.DataFrame:
-        result = regress(y, matrix, robust=True, survey=fit.survey)
+        result = regress(y, matrix, robust=True, survey=fit.sampling)
         return wald_rows(estimator, names, *result.contrasts(np.eye(matrix.shape[1])[at]))
 
     for term, column in zip(effects, design[:, columns].T, strict=True):
@@ -159,9 +190,14 @@ def prepost_tables(fit: Fit, rng: np.random.Generator) -> Iterator[pd.DataFrame]
         yield rows("raw change", ["mean_change"], change, design[:, :1], [0])
     paired, adjusted = post + 0 * pre, np.column_stack([design, np.nan_to_num(pre)])
     yield rows("ANCOVA", [*effects, "pre_slope"], paired, adjusted, [*columns, -1])
+    quantities, sds = [*(effects or ["mean_change"]), "pre_slope"], []
+    if fit.effects:
+        groups, terms = fit.effects[""].groups, [*fit.labels("term"), "pre_slope"]
+        table = mixed_rows(paired, GAUSSIAN, terms, adjusted, groups, groups.matrix, rng)
+        quantities, sds = quantities + sd_labels(groups), [fit.draws("group_sd")]
+        yield table[table["quantity"].isin(quantities)]
     first = fit.draws("coef")[:, columns] if effects else fit.draws("mean_change")
-    draws = np.column_stack([first, fit.draws("pre_slope")])
-    yield model_rows([*(effects or ["mean_change"]), "pre_slope"], draws)
+    yield model_rows(quantities, np.column_stack([first, fit.draws("pre_slope"), *sds]))
 
 
 BY_BUILDER = {"mese": latent_tables, "true_score": latent_tables, "prepost": prepost_tables}

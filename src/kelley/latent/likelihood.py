@@ -19,12 +19,14 @@ from kelley.graph.precomputed import Values, shared
 from kelley.graph.rows import Rows, distinct, masked, summarised
 from kelley.graph.special import as_data
 from kelley.latent import flexible
+from kelley.latent.between import BETWEEN_LEVEL, between_values
 from kelley.latent.integral import Integrand
 from kelley.latent.measures.bounds import LOG_NODE_WEIGHTS, NODES, Bounds
 from kelley.latent.normal import Normal
-from kelley.latent.terms import Latent, factors_value
+from kelley.latent.terms import Latent, factors_value, is_linear
 from kelley.regression.family import Family, KernelForm
-from kelley.regression.linear import compressed, linear_in
+from kelley.regression.groups import DESIGN, EFFECT, GROUP_DATA, LATENT
+from kelley.regression.linear import COLUMNS, compressed, linear_in
 from kelley.regression.spread import sd_ratios
 
 _LINEAR = ("conditioning", "covariates")
@@ -56,6 +58,10 @@ class LatentLikelihood(Likelihood):
     outcome_bounds: Bounds | None = None
     is_censored: bool = True
     """False for rows that are known to have no value at a bound."""
+    group_factors: Sequence[tuple[str, ...]] = ()
+    """As `factors`, for the outcome's group terms."""
+    between: Sequence[str] = ()
+    """The factors that are a group's true mean of a latent."""
 
     def logp(self, value: TensorVariable, data: Tensors, parameters: Tensors) -> TensorVariable:
         def plain(rows: Rows, parameters: Tensors) -> TensorVariable:
@@ -172,19 +178,21 @@ class LatentLikelihood(Likelihood):
         """
         rest = [latent for latent in self.latents if latent.name not in known]
         others = [x.name for x in rest if not x.measure.is_normal]
-        if any(len(f) > 1 or not set(self.names).issuperset(f) for f in self.factors):
+        if not all(is_linear(x, self.names, self.between) for x in self._all_factors):
             return replace(self, sampled=[latent.name for latent in self.latents])
         needs_two = len(others) > 1 or (self.integrates_outcome and len(others) < len(rest))
         return replace(self, sampled=[*known, *(others if needs_two else [])])
 
     def data(self, stored: Mapping[str, Any]) -> dict[str, Any]:
-        """The likelihood's `data`, from the stored `design`, `conditioning` and SEs."""
-        data = {name: value for name, value in stored.items() if name != "design"}
+        """The likelihood's `data`, from the stored designs and SEs."""
+        data = {name: x for name, x in stored.items() if name not in ("design", *GROUP_DATA)}
         if self.family is None:
-            return data | {"conditioning": stored["design"]}
-        design = stored["design"]
-        index = np.asarray if isinstance(design, np.ndarray) else shared
-        return data | {name: design[:, index(at)] for _, name, at in self._blocks() if name}
+            own = {LATENT + name: stored[name] for name in GROUP_DATA if name in stored}
+            return data | own | {"conditioning": stored["design"]}
+        index = np.asarray if isinstance(stored["design"], np.ndarray) else shared
+        for _, name, at in self._group_blocks():
+            data |= {name + end: stored[DESIGN + end][:, index(at)] for end in ("", COLUMNS)}
+        return data | {x: stored["design"][:, index(at)] for _, x, at in self._blocks() if x}
 
     def prior(self, data: Mapping[str, Any], parameters: Mapping[str, Any], xp: Any) -> Normal:
         """The latents' means and covariances given the covariates."""
@@ -194,6 +202,11 @@ class LatentLikelihood(Likelihood):
                 parameters["coef"] if self.family is None else parameters["conditioning_coef"][at]
             )
             means[name] = linear_in(data, "conditioning", coef)
+            if LATENT + DESIGN in data:
+                effects = (
+                    parameters[EFFECT] if self.family is None else parameters[LATENT + EFFECT][at]
+                )
+                means[name] = means[name] + linear_in(data, LATENT + DESIGN, effects)
             sds[name] = parameters["latent_sd"][at] * sd_ratios(
                 "latent_spread", data, parameters, xp, at
             )
@@ -212,14 +225,22 @@ class LatentLikelihood(Likelihood):
         xp: Any,
     ) -> tuple[Any, dict[str, Any]]:
         """The linear predictor given the latents in `values`, and its slope on each of the rest."""
-        index, offset, slopes = partial(as_data, xp=xp), 0.0, {}
+        index, coef, terms = partial(as_data, xp=xp), parameters["coef"], []
         for factors, name, at in self._blocks():
-            coef = parameters["coef"]
             term = linear_in(data, name, coef[index(at)]) if name else coef[index(at[0])]
-            if len(factors) == 1 and factors[0] in set(self.names) - values.keys():
-                slopes[factors[0]] = term
+            terms.append((factors, term))
+        terms += [
+            (x, linear_in(data, name, parameters[EFFECT])) for x, name, _ in self._group_blocks()
+        ]
+        values = {**values, **between_values(self.between, data, parameters)}
+        offset, slopes = 0.0, dict[str, Any]()
+        for factors, term in terms:
+            unknown = [x for x in factors if x in self.names and x not in values]
+            term = term * factors_value([x for x in factors if x not in unknown], values, xp)
+            if unknown:
+                slopes[unknown[0]] = slopes.get(unknown[0], 0.0) + term
             else:
-                offset = offset + term * factors_value(factors, values, xp)
+                offset = offset + term
         return offset, slopes
 
     def reduce(
@@ -308,14 +329,23 @@ class LatentLikelihood(Likelihood):
         if self.sampled or self.censors:
             return self._by_kernel(rows, parameters)
         if not inexact and not self.integrates_outcome:
-            exact = rows.data.keys() - set(_LINEAR)
-            _, total = super().fast_logp(summarised(rows, exact=exact), parameters)
+            _, total = super().fast_logp(self._summarised(rows), parameters)
             return self.logp(rows.value, rows.data, parameters), total
         [value] = Values().of([rows.value])
         order = inexact[0].measure.rough_latent(value[:, inexact[0].columns]) if inexact else None
         rows, position = distinct(rows, order)
         pointwise, total = self._by_kernel(rows, parameters)
         return pointwise[position], total
+
+    def _summarised(self, rows: Rows) -> Rows:
+        """Group effects that do not multiply a latent only shift a normal model's rows."""
+        shifts = {prefix + name for prefix in ("", LATENT) for name in GROUP_DATA}
+        if not any(set(x) & set(self.between) and set(x) & set(self.names) for x in self.factors):
+            shifts.add(BETWEEN_LEVEL)
+        exact = rows.data.keys() - set(_LINEAR)
+        if shifts & exact:
+            rows = summarised(rows, exact=exact, shifts=shifts)
+        return summarised(rows, exact=exact - {DESIGN, LATENT + DESIGN})
 
     def _by_kernel(self, rows: Rows, parameters: Tensors) -> tuple[TensorVariable, TensorVariable]:
         [value] = Values().of([rows.value])
@@ -342,13 +372,24 @@ class LatentLikelihood(Likelihood):
     def names(self) -> list[str]:
         return [latent.name for latent in self.latents]
 
+    @property
+    def _all_factors(self) -> list[tuple[str, ...]]:
+        return [*self.factors, *self.group_factors]
+
     def _blocks(self) -> Iterator[tuple[tuple[str, ...], str | None, list[int]]]:
         """Terms that share their latent factors, and the name of their data if they need any."""
-        for number, factors in enumerate(dict.fromkeys(self.factors)):
-            at = [term for term, own in enumerate(self.factors) if own == factors]
+        for number, (factors, at) in enumerate(_by_factors(self.factors).items()):
             is_plain = len(at) == 1 and at[0] in self.plain
             name = "covariates" if not factors else None if is_plain else f"moderators_{number}"
             yield factors, name, at
+
+    def _group_blocks(self) -> Iterator[tuple[tuple[str, ...], str, list[int]]]:
+        for number, (factors, at) in enumerate(_by_factors(self.group_factors).items()):
+            yield factors, f"group_moderators_{number}" if factors else DESIGN, at
+
+
+def _by_factors(factors: Sequence[tuple[str, ...]]) -> dict[tuple[str, ...], list[int]]:
+    return {own: [at for at, x in enumerate(factors) if x == own] for own in factors}
 
 
 def _before_tilt(

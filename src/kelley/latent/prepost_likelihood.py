@@ -15,6 +15,7 @@ from kelley.latent.measures.bounds import Bounds
 from kelley.latent.measures.score import Score
 from kelley.latent.terms import Latent
 from kelley.regression.families.gaussian import FAMILY as GAUSSIAN
+from kelley.regression.groups import EFFECT, LATENT
 from kelley.regression.linear import linear
 
 Named = Mapping[str, Any]
@@ -24,13 +25,21 @@ BASELINE = "baseline"
 class PrePostLikelihood(Likelihood):
     """Columns are the pretest and the posttest. Without `error_sd`, the pretest is exact."""
 
-    def __init__(self, terms: int, curve: Curve | None, bounds: Sequence[Bounds | None]) -> None:
+    def __init__(
+        self, terms: int, curve: Curve | None, bounds: Sequence[Bounds | None], group_terms: int
+    ) -> None:
         score = Score(BASELINE, reliability=1.0)
         score.column_bounds, self.curve = bounds[:1], curve
         terms += len(curve.knots) if curve else 0
         latent, factors = Latent(BASELINE, score, 0, {"error_sd": "error_sd"}), [()] * terms
         self.general = LatentLikelihood(
-            [latent], (), GAUSSIAN, [*factors, (BASELINE,)], [terms], outcome_bounds=bounds[1]
+            [latent],
+            (),
+            GAUSSIAN,
+            [*factors, (BASELINE,)],
+            [terms],
+            outcome_bounds=bounds[1],
+            group_factors=[()] * group_terms,
         )
 
     def logp(self, value: TensorVariable, data: Tensors, parameters: Tensors) -> TensorVariable:
@@ -66,6 +75,6 @@ class PrePostLikelihood(Likelihood):
         given = {"error_sd": 0 * parameters["pre_sd"], **parameters}
         coef = [given["coef"], *([given["curve"]] if self.curve else []), given["pre_slope"][None]]
         names = {"conditioning_coef": "pre_coef", "latent_sd": "pre_sd"}
-        names |= {name: name for name in ("error_sd", "latent_spread") if name in given}
+        names |= {x: x for x in ("error_sd", "latent_spread", LATENT + EFFECT) if x in given}
         by_latent = {new: given[old][None] for new, old in names.items()}
         return {**parameters, **by_latent, "coef": xp.concatenate(coef)}

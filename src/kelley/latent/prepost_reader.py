@@ -21,7 +21,10 @@ class PrePostFit(Fit):
         knots, bounds = self.record.get("knots"), self.record.get("bounds", (None, None))
         curve = Curve(np.array(knots)) if knots else None
         return PrePostLikelihood(
-            len(self.labels("term")), curve, [x and Bounds(*x) for x in bounds]
+            len(self.labels("term")),
+            curve,
+            [x and Bounds(*x) for x in bounds],
+            len(self.effects[""].groups.term_labels) if self.effects else 0,
         )
 
     def people(self, values: np.ndarray, data: Mapping[str, np.ndarray]) -> People:
@@ -32,14 +35,21 @@ class PrePostFit(Fit):
     def parameters(self, at: int | np.ndarray) -> dict[str, np.ndarray]:
         return self.likelihood.renamed(super().parameters(at), np)
 
-    def log_likelihood(self, of: str) -> xr.DataArray:
-        people = self.people(
-            self.values, {name: self.data(name) for name in self.record["recipes"]}
+    @cached_property
+    def fitted_people(self) -> People:
+        data = {name: self.data(name) for name in self.record["recipes"]}
+        return self.people(
+            self.values, data | {k: v for x in self.effects.values() for k, v in x.arrays.items()}
         )
-        return log_likelihood_of(self, people, of)
+
+    def row_logp(self, parameters: Mapping[str, np.ndarray]) -> np.ndarray:
+        return self.fitted_people.logp(self.likelihood.renamed(parameters, np))
+
+    def log_likelihood(self, of: str) -> xr.DataArray:
+        return log_likelihood_of(self, self.fitted_people, of)
 
     def predict(self, new_data: Any, rng: np.random.Generator, is_mean: bool) -> xr.DataArray:
-        frame, data = self.new_rows(new_data, keep_empty=self.record["treatment"] is None)
+        frame, data, groups = self.new_rows(new_data, keep_empty=self.record["treatment"] is None)
         pre_name, post_name = self.labels("column")
         may_be_blank = self.record["assignment"] != "pretest" and not self.likelihood.curve
         key = frames.column_key(frame, pre_name)
@@ -48,8 +58,15 @@ class PrePostFit(Fit):
         general = people.likelihood
         bounds = general.outcome_bounds or Bounds()
 
+        def logp(at: np.ndarray, effects: Mapping[str, np.ndarray]) -> np.ndarray:
+            return people.logp(
+                self.likelihood.renamed(Fit.parameters(self, at) | dict(effects), np)
+            )
+
+        fit = self.with_groups(groups, rng, logp)
+
         def draw(at: np.ndarray, own: np.random.Generator) -> np.ndarray:
-            parameters = self.parameters(at)
+            parameters = fit.parameters(at)
             true = people.given(parameters, people.uniforms(own, len(at))).draws
             mean, _ = general.predictor(true, people.data, parameters, np)
             sd = general.family_parameters(people.data, parameters, np)["residual_sd"]

@@ -1,8 +1,8 @@
 """The results of `mese` and `true_score`."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from scipy.stats import qmc
 from kelley.data import frames, screening
 from kelley.data.distinct_rows import first_of
 from kelley.data.labels import decode_index
+from kelley.latent.between import BETWEEN_LEVEL, MEANS, Between, NewMeans, between_index
 from kelley.latent.likelihood import LatentLikelihood
 from kelley.latent.measures.items import Items
 from kelley.latent.measures.measure import Measure
@@ -21,8 +22,10 @@ from kelley.latent.posterior import Conditional, People, log_likelihood_of
 from kelley.latent.prepost_reader import PrePostFit
 from kelley.latent.terms import Latent
 from kelley.regression.families import family_named
+from kelley.regression.groups import LATENT
 from kelley.regression.spread import sd_ratios
 from kelley.results.batches import batches, in_threads
+from kelley.results.new_groups import NewGroups
 from kelley.results.reader import Fit
 from kelley.results.summaries import interval
 
@@ -47,8 +50,21 @@ class LatentFit(Fit):
             record["family_state"]
         )
         return LatentLikelihood(
-            latents, record["sampled"], family, factors, record["plain"], record["flexible"]
+            latents,
+            record["sampled"],
+            family,
+            factors,
+            record["plain"],
+            record["flexible"],
+            group_factors=self.effects[""].groups.latent_factors
+            if family and "" in self.effects
+            else (),
+            between=list(self.between),
         )
+
+    @cached_property
+    def between(self) -> dict[str, Between]:
+        return {term: Between(*saved) for term, saved in self.record["between"].items()}
 
     @cached_property
     def people(self) -> People:
@@ -74,11 +90,9 @@ class LatentFit(Fit):
         parameters = (self.parameters(chosen[run], rows) for run in runs)
         return in_threads(people.given, parameters, map(uniforms, runs))
 
-    @cached_property
-    def mean_parameters(self) -> dict[str, np.ndarray]:
-        return {
-            name: self.draws(name).mean(axis=0) for name in self.record["parameters"]
-        } | self.constants
+    def row_logp(self, parameters: Mapping[str, np.ndarray]) -> np.ndarray:
+        likelihood = self.likelihood if self.record["own_priors"] else self.likelihood.integrated()
+        return People(likelihood, self.values, self.people.stored).logp(parameters)
 
     def latent(self, name: str | None) -> Latent:
         """The latent of that name, or the only one."""
@@ -131,15 +145,18 @@ class LatentFit(Fit):
     def true_values(self, name: str | None, new_data: Any) -> pd.DataFrame:
         several = name is None and len(self.likelihood.latents) > 1
         latents = self.likelihood.latents if several else [self.latent(name)]
-        index, people = self.index, self.people
+        index, people, fit = self.index, self.people, self
         if new_data is not None:
-            frame, people = self._new_people(new_data, self._integrated("new_data"))
+            frame, people, groups = self._new_people(new_data, self._integrated("new_data"))
             index = frame.index
         chosen = self.thinned(
             self.size
             if people.likelihood.sampled
             else max(250, min(2000, 10**6 // len(self.index)))
         )
+        if new_data is not None:
+            parts = [(np.arange(len(people)), people, dict[str, np.ndarray]())]
+            fit = self._among(groups, people, parts, np.random.default_rng(0), chosen)
         # Strata in place of random numbers, so a row's result does not depend on its neighbours.
         uniforms = qmc.LatinHypercube(people.uniform_count, scramble=False, rng=0).random(
             len(chosen)
@@ -147,10 +164,7 @@ class LatentFit(Fit):
         size = max(1, _CHUNK * 250 // len(chosen))
         chunks = [slice(start, start + size) for start in range(0, len(people), size)]
         summaries = np.concatenate(
-            [
-                self._summarise(people.rows(rows), rows, latents, chosen, uniforms)
-                for rows in chunks
-            ],
+            [fit._summarise(people.rows(rows), rows, latents, chosen, uniforms) for rows in chunks],
             axis=2,
         )
         tables = {}
@@ -176,13 +190,14 @@ class LatentFit(Fit):
         return log_likelihood_of(self, people, of)
 
     def predict(self, new_data: Any, rng: np.random.Generator, is_mean: bool) -> xr.DataArray:
-        frame, people = self._new_people(new_data, self.likelihood, is_predicted=True)
+        frame, people, groups = self._new_people(new_data, self.likelihood, is_predicted=True)
         family, columns = self.likelihood.family, self.labels("column")
         columns = columns if family is None else columns[-1:]
         parts = list(self._by_known_latents(frame, people))
+        fit = self._among(groups, people, parts, rng)
 
         def draw(at: np.ndarray, own: np.random.Generator) -> np.ndarray:
-            parameters = Fit.parameters(self, at)
+            parameters = Fit.parameters(fit, at)
             values = {name: np.empty((len(at), len(people))) for name in self.latent_names}
             for rows, part, known in parts:
                 given = part.given(parameters | known, part.uniforms(own, len(at)))
@@ -229,6 +244,36 @@ class LatentFit(Fit):
             known = {self.latent_names[at]: true[rows, at] for at in given}
             likelihood = self._integrated("predict", known)
             yield rows, People(likelihood, people.values, people.stored).rows(rows), known
+
+    def _among(
+        self,
+        groups: NewGroups,
+        people: People,
+        parts: Sequence[tuple[np.ndarray, People, dict[str, np.ndarray]]],
+        rng: np.random.Generator,
+        chosen: np.ndarray | None = None,
+    ) -> Self:
+        """The fit for new people, whose measures also show their new groups' effects."""
+        means = NewMeans(self.between, groups, people.stored, self.latent_names)
+
+        def logp(at: np.ndarray, effects: Mapping[str, np.ndarray]) -> np.ndarray:
+            parameters = Fit.parameters(self, at) | dict(effects)
+            parameters |= means.of(parameters)
+            result = np.zeros((len(at), len(people)))
+            for rows, part, known in parts:
+                prior = part.likelihood.prior(part.data, parameters, np)
+                result[:, rows] = part.logp(parameters | known)
+                for name, value in known.items():
+                    prior, term = prior.given_indicator({name: 1.0}, value, 0.0, 1.0, np)
+                    result[:, rows] += term
+            return result
+
+        has_data = any(known for *_, known in parts) or not np.isnan(people.values).all()
+        fit = self.with_groups(groups, rng, logp if has_data else None, chosen)
+        if not self.between:
+            return fit
+        own = means.of(Fit.parameters(fit, np.arange(self.size)))[MEANS]
+        return fit.with_draws({MEANS: own[..., 0].T})
 
     def _summarise(
         self, people: People, rows: slice, latents: Any, chosen: np.ndarray, uniforms: np.ndarray
@@ -277,8 +322,11 @@ class LatentFit(Fit):
 
     def _new_people(
         self, new_data: Any, likelihood: LatentLikelihood, is_predicted: bool = False
-    ) -> tuple[pd.DataFrame, People]:
-        frame, stored = self.new_rows(new_data, keep_empty=self.labels("term") == ["Intercept"])
+    ) -> tuple[pd.DataFrame, People, NewGroups]:
+        is_plain = self.labels("term") == ["Intercept"] and not self.effects
+        frame, stored, groups = self.new_rows(new_data, keep_empty=is_plain)
+        if self.between:
+            stored[BETWEEN_LEVEL] = between_index(self.between, groups.effects[LATENT].groups)
         blocks, family = [], likelihood.family
         for latent in likelihood.latents:
             measure = latent.measure
@@ -291,7 +339,7 @@ class LatentFit(Fit):
             if not is_predicted and set(map(str, frame)).issuperset(self.record["outcome_columns"]):
                 outcome = family.read(left, frame, context=self.context, new_rows=True)
             blocks.append(outcome)
-        return frame, People(likelihood, np.column_stack(blocks), stored)
+        return frame, People(likelihood, np.column_stack(blocks), stored), groups
 
     def _measure(self, saved: dict[str, Any]) -> Measure:
         for kind in saved.keys() & _SAVED_MEASURES.keys():

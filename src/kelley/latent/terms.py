@@ -1,7 +1,7 @@
 """A model's latents, and the values of the terms that mention them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,12 +45,29 @@ class Latent:
         return pt.where(is_blank[:, None, :], 0.0, logp).sum(axis=2)
 
 
+def is_linear(factors: Sequence[str], names: Collection[str], between: Collection[str]) -> bool:
+    """Whether a term is one of the latents times what is known, or is known itself."""
+    unknown = [factor for factor in factors if factor not in between]
+    return len(unknown) <= 1 and set(names).issuperset(unknown)
+
+
 def factors_value(factors: Sequence[str], values: Mapping[str, Any], xp: Any) -> Any:
     """The product of some latents, or transforms of them, as a formula names them."""
     return math.prod(
         values[factor] if factor in values else evaluate_latent(factor, dict(values), xp)
         for factor in factors
     )
+
+
+def with_scores(
+    matrix: np.ndarray, factors: Sequence[Sequence[str]], scores: Mapping[str, np.ndarray]
+) -> np.ndarray:
+    """A copy of a design, with scores in place of the latents among each column's `factors`."""
+    matrix = matrix.copy()
+    with np.errstate(all="ignore"):
+        for at, own in enumerate(factors):
+            matrix[:, at] *= factors_value(own, scores, np)
+    return matrix
 
 
 def change_over_sd(

@@ -43,7 +43,7 @@ class _Cohort(NamedTuple):
         basis = matrix @ to_columns
         estimate, pull = (weights * outcome)[used] @ basis, basis * self.exposure[used, None]
         residual = outcome[used] - basis @ estimate
-        if self.fit.survey is None:
+        if self.fit.sampling is None:
             leverage = np.vecdot(pull, basis)
             # A unit that is fitted exactly shows no noise, so it gets the others'.
             is_free = leverage < 1 - 1e-10
@@ -93,14 +93,14 @@ def _picked(fit: CountFit) -> np.ndarray:
 
 def _se(fit: CountFit, influence: np.ndarray) -> float:
     """Of a total over units."""
-    if fit.survey is None:
+    if fit.sampling is None:
         return float(np.linalg.norm(influence))
     by_row = np.bincount(fit.panel.cells[:, 0], influence, len(fit.weights))
-    return float(np.linalg.norm(fit.survey.deviations(by_row[:, None])))
+    return float(np.linalg.norm(fit.sampling.deviations(by_row[:, None])))
 
 
 def _df(fit: CountFit) -> float:
-    return np.inf if fit.survey is None else fit.survey.df
+    return np.inf if fit.sampling is None else fit.sampling.df
 
 
 def _effects(
@@ -165,7 +165,7 @@ def _hauer(fit: CountFit, compared: np.ndarray) -> Iterator[pd.DataFrame]:
 
     def ratio_se(expected: np.ndarray, variance: np.ndarray) -> float:
         ratio = events / (weights @ expected)
-        if fit.survey is None:
+        if fit.sampling is None:
             return np.sqrt(max(events, 1) + ratio**2 * variance.sum()) / expected.sum()
         influence = np.zeros(panel.units)
         influence[compared] = (after - ratio * expected) / (weights @ expected)
@@ -183,7 +183,7 @@ def _hauer(fit: CountFit, compared: np.ndarray) -> Iterator[pd.DataFrame]:
     past, future = (panel.by_unit(predicted * r)[compared] for r in (panel.before, under_treatment))
     posterior = gamma_posterior(before, exposure=past, **prior)
     expected, variances = posterior.mean * future, (posterior.sd * future) ** 2
-    if fit.survey is None:
+    if fit.sampling is None:
         ratio, se, *_ = empirical_bayes(
             before=before, after=after, before_exposure=past, after_exposure=future, **prior
         )

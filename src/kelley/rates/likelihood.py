@@ -20,15 +20,21 @@ from kelley.graph.quadrature import integrate
 from kelley.graph.rows import Rows, masked
 from kelley.graph.special import log_rising, stirling_error
 from kelley.kernels import counts as kernels
+from kelley.rates.panels import covariates
 from kelley.rates.sufficient_statistics import stable_units, tally
+from kelley.regression.groups import group_part
 
-COVARIATES = ("design", "period_code", "treated")
 _LARGEST_MEAN = 1e18
+
+
+def predictor(data: Any, parameters: Any) -> Any:
+    """The formula's right side, in NumPy or PyTensor."""
+    return data["design"] @ parameters["coef"] + group_part(data, parameters)
 
 
 def log_rate(data: Any, parameters: Any, xp: Any = pt) -> Any:
     """The log of each row's rate for a unit whose multiplier is 1. `xp` is NumPy or PyTensor."""
-    result = data["design"] @ parameters["coef"]
+    result = predictor(data, parameters)
     if "period_effect" in parameters:
         result = result + parameters["period_effect"][data["period_code"]]
     if "rate_ratio" in parameters:
@@ -85,21 +91,18 @@ class GammaPoisson(Likelihood):
         constant, events, *reduced = precompute(
             _reduce_stable if drift is None else _reduce_drifting,
             *(rows.weights, rows.value, data["cells"], data["size"]),
-            *(data[name] for name in COVARIATES),
+            *covariates(data).values(),
         )
-        patterns, (tallies, base_of, tallied), (weights, *units) = (
-            reduced[:3],
-            reduced[3:6],
-            reduced[6:],
-        )
-        predictor = log_rate(dict(zip(COVARIATES, patterns, strict=True)), parameters)
+        patterns = {name: reduced.pop(0) for name in covariates(data)}
+        tallies, base_of, tallied, weights, *units = reduced
+        log_rates = log_rate(patterns, parameters)
         shapes = pt.stack([parameters["shape"], *([] if drift is None else [drift])])
         kernel = kernels.stable_total if drift is None else kernels.drifting
         total = (
             constant
-            + (events * predictor).sum()
+            + (events * log_rates).sum()
             + log_likelihood(kernels.log_rising, tallies, [shapes[-1:]], [base_of, tallied])[1]
-            + log_likelihood(kernel, weights, [predictor, shapes], units)[1]
+            + log_likelihood(kernel, weights, [log_rates, shapes], units)[1]
         )
         if drift is None:
             return self.logp(rows.value, data, parameters), total
@@ -130,7 +133,7 @@ class BetaBinomial(Likelihood):
         result = ways.sum(axis=1)
         if (chance := parameters.get("probability")) is not None:
             return result + successes * pt.log(chance) + failures * pt.log1p(-chance)
-        logit = (data["design"] @ parameters["coef"])[data["cells"][:, 0]]
+        logit = predictor(data, parameters)[data["cells"][:, 0]]
         concentration = parameters["concentration"]
         for count, sign in ((successes, 1), (failures, -1)):
             result += log_rising(concentration * pt.sigmoid(sign * logit), count, pt)
@@ -140,11 +143,18 @@ class BetaBinomial(Likelihood):
     def fast_logp(self, rows: Rows, parameters: Tensors) -> tuple[TensorVariable, TensorVariable]:
         if "probability" in parameters:
             return super().fast_logp(rows, parameters)
-        arrays = [rows.data[name] for name in ("cells", "size", "design")]
-        constant, design, events, tallies, *tallied = precompute(
-            _reduce_binomial, rows.weights, rows.value, *arrays
+        data = covariates(rows.data)
+        constant, events, *reduced = precompute(
+            _reduce_binomial,
+            rows.weights,
+            rows.value,
+            rows.data["cells"],
+            rows.data["size"],
+            *data.values(),
         )
-        log_shares = -pt.softplus(design @ parameters["coef"])
+        logit = predictor({name: reduced.pop(0) for name in data}, parameters)
+        tallies, *tallied = reduced
+        log_shares = -pt.softplus(pt.concatenate([-logit, logit]))
         bases = parameters["concentration"] * pt.concatenate([pt.exp(log_shares), pt.ones(1)])
         _, rising = log_likelihood(kernels.log_rising, tallies, [bases], tallied)
         total = constant + (events * log_shares).sum() + rising
@@ -153,7 +163,7 @@ class BetaBinomial(Likelihood):
     def draw(self, rng: np.random.Generator, data: Arrays, parameters: Arrays) -> np.ndarray:
         chance = parameters.get("probability")
         if chance is None:
-            logit = (data["design"] @ parameters["coef"])[data["cells"][:, 0]]
+            logit = predictor(data, parameters)[data["cells"][:, 0]]
             chance = rng.beta(*parameters["concentration"] * special.expit([logit, -logit]))
         return rng.binomial(data["size"][data["cells"]].astype(np.int64), chance[:, None])
 
@@ -197,18 +207,18 @@ def _reduce_drifting(weights: np.ndarray, *arrays: np.ndarray) -> list:
 
 
 def _reduce_binomial(
-    weights: np.ndarray, value: np.ndarray, cells: np.ndarray, size: np.ndarray, design: np.ndarray
+    weights: np.ndarray, value: np.ndarray, cells: np.ndarray, size: np.ndarray, *covariates: Any
 ) -> list:
     """Successes, failures and trials as one list of rising factorials, the last subtracted."""
     counts, trials = (np.where(np.isnan(value), 0, x) for x in (value, size[cells]))
     constant = weights @ log_ways(counts, trials).sum(axis=1)
-    first, codes = first_of(design[cells[:, 0]])
-    design, patterns = design[cells[first, 0]], len(first)
+    first, codes = first_of(*(x[cells[:, 0]] for x in covariates))
+    by_pattern, patterns = [x[cells[first, 0]] for x in covariates], len(first)
     base_of = np.concatenate([codes, patterns + codes, np.full(len(codes), 2 * patterns)])
     totals = np.concatenate([counts, trials - counts, trials]).sum(axis=1)
     signed = np.concatenate([weights, weights, -weights])
     events = np.bincount(base_of, signed * totals)[:-1]
-    return [constant, np.concatenate([-design, design]), events, *tally(signed, base_of, totals)]
+    return [constant, events, *by_pattern, *tally(signed, base_of, totals)]
 
 
 def poisson_constant(counts: np.ndarray, exposure: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Counts by unit and period, as checked arrays."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from kelley.data import formulas, frames, screening
+from kelley.regression.groups import GROUP_DATA
 
 STORED = ("design", "size", "unit_code", "period_code", "treated")
 """The arrays of a `Panel`, besides its counts, that a fit holds."""
@@ -28,6 +29,13 @@ class Panel:
     unit_code: np.ndarray
     period_code: np.ndarray
     treated: np.ndarray
+    groups: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """The sparse design of any group effects."""
+
+    @property
+    def covariates(self) -> dict[str, np.ndarray]:
+        """All that a row's rate depends on."""
+        return covariates(vars(self) | dict(self.groups))
 
     @cached_property
     def units(self) -> int:
@@ -83,6 +91,11 @@ class Panel:
         return np.where(self.cells >= 0, values[self.cells], fill)
 
 
+def covariates(data: Mapping[str, Any]) -> dict[str, Any]:
+    names = ("design", "period_code", "treated", *GROUP_DATA)
+    return {name: data[name] for name in names if name in data}
+
+
 def is_thin(exposure: np.ndarray) -> np.ndarray:
     """Mark exposures so small beside the others that one event makes an enormous rate."""
     return (exposure > 0) & (exposure < np.median(exposure[exposure > 0]) / 20)
@@ -90,7 +103,7 @@ def is_thin(exposure: np.ndarray) -> np.ndarray:
 
 def read_panel(
     frame: pd.DataFrame,
-    design: np.ndarray,
+    designs: Mapping[str, np.ndarray],
     columns: Mapping[str, Any],
     *,
     context: Mapping[str, Any] | None = None,
@@ -127,7 +140,9 @@ def read_panel(
     treatment = columns.get("treatment")
     treated = np.zeros(rows) if treatment is None else frames.flags(frame, treatment)
     counts = np.where(size > 0, counts, np.nan)
-    return Panel(counts, design, size, unit_code, period_code, treated), units, periods
+    groups = {name: designs[name] for name in GROUP_DATA if name in designs}
+    panel = Panel(counts, designs["design"], size, unit_code, period_code, treated, groups)
+    return panel, units, periods
 
 
 def _size(

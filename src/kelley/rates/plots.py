@@ -8,6 +8,7 @@ from arviz_plots import PlotCollection
 from scipy import special, stats
 
 from kelley.classical.estimates import interval_probability
+from kelley.rates.likelihood import predictor
 from kelley.rates.panels import is_thin
 from kelley.rates.reader import CountFit
 from kelley.results.plots import canvas
@@ -20,20 +21,20 @@ _MOST_POINTS = 20_000
 def funnel(idata: xr.DataTree) -> PlotCollection:
     """Observed rates by exposure or trials, with the range that chance alone would give.
 
-    With covariates, each unit's rate is divided by the one that they predict. Rows from the start
-    of a unit's treatment are left out, and so are all but 20,000 evenly chosen units.
+    With covariates or groups, each unit's rate is divided by the one that they predict. Rows from
+    the start of a unit's treatment are left out, and so are all but 20,000 evenly chosen units.
     """
     fit = fit_of(idata, CountFit, "funnel")
     panel, is_binomial = fit.panel, fit.builder == "beta_binomial"
-    predictor = panel.design @ fit.draws("coef").mean(axis=0)
-    predicted = special.expit(predictor) if is_binomial else np.exp(predictor)
+    linear = predictor(panel.covariates, fit.mean_parameters)
+    predicted = special.expit(linear) if is_binomial else np.exp(linear)
     if "period_effect" in fit.record["parameters"]:
         predicted *= np.exp(fit.draws("period_effect").mean(axis=0))[panel.period_code]
     counts, sizes = panel.totals(panel.before)
     expected = panel.by_unit(panel.size * predicted * panel.before)
     counts, sizes, expected = (values[sizes > 0] for values in (counts, sizes, expected))
     mean = expected.sum() / sizes.sum()
-    is_adjusted = np.ptp(panel.design, axis=0).any()
+    is_adjusted = np.ptp(panel.design, axis=0).any() or bool(panel.groups)
     if is_adjusted:
         # For proportions, the bands are those of a Poisson ratio with the same variance.
         variances = expected * (1 - expected / sizes) if is_binomial else expected

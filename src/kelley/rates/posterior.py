@@ -10,11 +10,11 @@ from scipy import sparse, special
 from kelley.data.distinct_rows import first_of
 from kelley.kernels import counts as kernels
 from kelley.rates.likelihood import (
-    COVARIATES,
     draw_counts,
     log_rate,
     log_ways,
     poisson_constant,
+    predictor,
 )
 from kelley.rates.panels import STORED, Panel
 
@@ -30,15 +30,16 @@ class Population(ABC):
         self.counts = panel.padded(np.nan_to_num(panel.counts))
         self.size = panel.padded(panel.size * panel.seen)
         self.events, self.total_size = self.counts.sum(axis=1), self.size.sum(axis=1)
-        first, self._pattern_of_row = first_of(*(getattr(panel, name) for name in COVARIATES))
-        self.patterns = {name: getattr(panel, name)[first] for name in COVARIATES}
+        first, self._pattern_of_row = first_of(*panel.covariates.values())
+        self.patterns = {name: values[first] for name, values in panel.covariates.items()}
         self.pattern = panel.padded(self._pattern_of_row, 0)
 
     def subset(self, units: np.ndarray) -> Population:
         cells = self.panel.cells[units]
         rows, codes = cells[cells >= 0], np.nonzero(cells >= 0)[0]
         arrays = {name: getattr(self.panel, name)[rows] for name in ("counts", *STORED)}
-        return type(self)(Panel(**arrays | {"unit_code": codes}))
+        groups = {name: values[rows] for name, values in self.panel.groups.items()}
+        return type(self)(Panel(**arrays | {"unit_code": codes}, groups=groups))
 
     def distinct(self) -> tuple[np.ndarray, np.ndarray]:
         """One of each kind of unit, and every unit's kind."""
@@ -80,7 +81,7 @@ class Population(ABC):
 class Rates(Population):
     def scale(self, parameters: Parameters) -> np.ndarray:
         """The untreated rate in a typical period, at the covariates of the baseline rows."""
-        rates = np.exp(self.patterns["design"] @ parameters["coef"])
+        rates = np.exp(predictor(self.patterns, parameters))
         return (self._shares * rates.take(self._by_slot[1])).sum(axis=0)
 
     def moments(self, parameters: Parameters) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -252,7 +253,7 @@ class Proportions(Population):
 
     def _shares(self, parameters: Parameters) -> np.ndarray:
         """Of successes and failures, by pattern."""
-        logit = self.patterns["design"] @ parameters["coef"]
+        logit = predictor(self.patterns, parameters)
         return special.expit([logit, -logit])
 
     def _posterior(self, parameters: Parameters) -> np.ndarray:

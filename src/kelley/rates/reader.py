@@ -1,10 +1,10 @@
 """The results of `gamma_poisson` and `beta_binomial`."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ from kelley.data.limits import refuse_many_draws
 from kelley.rates.panels import STORED, Panel, read_panel
 from kelley.rates.posterior import Population, Proportions, Rates
 from kelley.results.batches import batches, in_threads
+from kelley.results.new_groups import NewGroups
 from kelley.results.reader import Fit
 from kelley.results.summaries import THIN, interval
 
@@ -38,7 +39,8 @@ class CountFit(Fit):
     def panel(self) -> Panel:
         cells, counts = self.data("cells"), np.full(len(self.data("size")), np.nan)
         counts[cells[cells >= 0]] = self.observed[cells >= 0]
-        return Panel(counts, **{name: self.data(name) for name in STORED})
+        groups = self.effects[""].arrays if self.effects else {}
+        return Panel(counts, **{name: self.data(name) for name in STORED}, groups=groups)
 
     @cached_property
     def population(self) -> Population:
@@ -57,21 +59,26 @@ class CountFit(Fit):
     ) -> pd.DataFrame:
         self._refuse_name(name)
         if new_data is None:
-            labels, population = self.unit_labels, self.population
-        else:
-            modelled = [self.columns.get(role) for role in ("outcome", "exposure", "trials")]
-            frame, designs = self.new_rows(new_data, frames.holds_only(new_data, modelled))
-            panel, labels, periods = read_panel(
-                frame, designs["design"], self.columns, context=self.context, new_rows=True
-            )
-            if len(periods):
-                if (unknown := (places := self._period_places(periods)) < 0).any():
-                    raise ValueError(
-                        f"The fit has no effect for the periods {frames.listing(periods[unknown])}"
-                        ". Refit with those rows."
-                    )
-                panel = replace(panel, period_code=places[panel.period_code])
-            population = self._population(panel)
+            return self._true_values(self.unit_labels, self.population, from_moments)
+        modelled = [self.columns.get(role) for role in ("outcome", "exposure", "trials")]
+        frame, designs, groups = self.new_rows(new_data, frames.holds_only(new_data, modelled))
+        panel, labels, periods = read_panel(
+            frame, designs, self.columns, context=self.context, new_rows=True
+        )
+        if len(periods):
+            if (unknown := (places := self._period_places(periods)) < 0).any():
+                raise ValueError(
+                    f"The fit has no effect for the periods {frames.listing(periods[unknown])}"
+                    ". Refit with those rows."
+                )
+            panel = replace(panel, period_code=places[panel.period_code])
+        population = self._population(panel)
+        fit = self._among(groups, population, np.random.default_rng(0))
+        return fit._true_values(labels, population, from_moments)
+
+    def _true_values(
+        self, labels: pd.Index, population: Population, from_moments: bool
+    ) -> pd.DataFrame:
         kinds, kind_of_unit = population.distinct()
         # Among so many units the parameters are all but known, and the conjugate form holds.
         is_conjugate = (
@@ -116,25 +123,27 @@ class CountFit(Fit):
         return self.by_draw(result, ("unit",), unit=np.arange(result.shape[1]))
 
     def predict(self, new_data: Any, rng: np.random.Generator, is_mean: bool) -> xr.DataArray:
-        (frame, designs), columns = self.new_rows(new_data), dict(self.columns)
+        (frame, designs, groups), columns = self.new_rows(new_data), dict(self.columns)
         refuse_many_draws(self.size, len(frame), THIN)
         has_counts = set(self.record["outcome_columns"]) <= set(map(str, frame.columns))
         if columns["unit"] is not None or not has_counts:
             columns["outcome"] = None
         panel, labels, periods = read_panel(
-            frame, designs["design"], columns, context=self.context, new_rows=True, predicting=True
+            frame, designs, columns, context=self.context, new_rows=True, predicting=True
         )
         new = self._population(panel)
         # A unit that was fitted brings its history. Any other has only its new rows.
         places = np.full(len(labels), -1)
         if columns["unit"] is not None:
-            places = _match(self.unit_labels, labels, columns["unit"])
+            places = frames.match_labels(self.unit_labels, labels, columns["unit"])
         known = self.population.subset(places[places >= 0]) if (places >= 0).any() else None
         effects = self._period_effects(periods, rng) if len(periods) else None
-        result = np.empty((self.size, len(frame)))
+        result, later = np.empty((self.size, len(frame))), self
+        if effects is not None:
+            later = self.with_draws({"period_effect": effects})
+        later = later._among(groups, new, rng)
         for at in range(self.size):
-            fitted = self.parameters(at)
-            future = fitted if effects is None else fitted | {"period_effect": effects[at]}
+            fitted, future = self.parameters(at), later.parameters(at)
             latents = new.sampler(future)(rng)
             if known is not None:
                 latents[places >= 0] = known.sampler(fitted)(rng)
@@ -144,6 +153,27 @@ class CountFit(Fit):
                 else new.draw_rows(latents, future, rng)
             )
         return self.by_draw(result, ("row",)).rename(self.columns["outcome"])
+
+    def row_logp(self, parameters: Mapping[str, np.ndarray]) -> np.ndarray:
+        return _by_row(self.population, parameters)
+
+    def _among(self, groups: NewGroups, units: Population, rng: np.random.Generator) -> Self:
+        """The fit, with the effects of the groups that some new units are in."""
+        panel = units.panel
+        for codes in groups.new_codes:
+            first = codes[panel.cells[panel.unit_code, 0]]
+            if ((codes != first) & panel.has_data[panel.unit_code]).any():
+                raise ValueError(
+                    "A unit's counts span several groups, some of them new. Refit with those rows."
+                )
+
+        def logp(at: np.ndarray, effects: Mapping[str, np.ndarray]) -> np.ndarray:
+            own = ({name: x[:, k, 0] for name, x in effects.items()} for k in range(len(at)))
+            return np.array(
+                [_by_row(units, self.parameters(one) | x) for one, x in zip(at, own, strict=True)]
+            )
+
+        return self.with_groups(groups, rng, logp if panel.seen.any() else None)
 
     def _each(self, units: Population, chosen: np.ndarray, work: Callable) -> Iterator[Any]:
         """`work` for each chosen draw's parameters, on threads where its arrays are long enough."""
@@ -159,7 +189,9 @@ class CountFit(Fit):
         return Rates(panel) if self.builder == "gamma_poisson" else Proportions(panel)
 
     def _period_places(self, periods: pd.Index) -> np.ndarray:
-        return _match(decode_index(self.record["periods"]), periods, self.columns["period"])
+        return frames.match_labels(
+            decode_index(self.record["periods"]), periods, self.columns["period"]
+        )
 
     def _period_effects(self, periods: pd.Index, rng: np.random.Generator) -> np.ndarray:
         """By draw. New periods follow the last, in steps as large as the fitted ones."""
@@ -194,19 +226,9 @@ class CountFit(Fit):
             raise ValueError(f"`{self.builder}` has one true value for each unit. Omit `name`.")
 
 
-def _match(fitted: pd.Index, labels: pd.Index, column: Any) -> np.ndarray:
-    """Each label's place among the fitted ones, or -1. A slip must not pass for a new label."""
-    places = fitted.get_indexer(labels)
-    if (places < 0).any():
-        spelt = {frames.fold(label): label for label in fitted}
-        for label in labels[places < 0]:
-            if frames.fold(label) in spelt:
-                raise ValueError(
-                    f"Column {frames.show(column)} has {frames.show(label)}, but the fit has "
-                    f"{frames.show(spelt[frames.fold(label)])}. Give them the same type and "
-                    "spelling."
-                )
-    return places
+def _by_row(units: Population, parameters: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Each unit's log-likelihood, in its first row."""
+    return np.bincount(units.panel.cells[:, 0], units.logp(parameters), len(units.panel.counts))
 
 
 BY_BUILDER = {"gamma_poisson": CountFit, "beta_binomial": CountFit}

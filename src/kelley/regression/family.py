@@ -40,6 +40,8 @@ class Family(ABC):
 
     has_intercept = True
     """False where its own parameters take the intercept's place."""
+    own_noise: str | None = "the residual"
+    """What an effect for each row could not be told from."""
 
     def settled(self, left: str, frame: pd.DataFrame, priors: Priors) -> Family:
         """The family that this name comes to, given the outcome's column and the user's priors."""
@@ -80,6 +82,10 @@ class Family(ABC):
     ) -> dict[str, TensorVariable]:
         """Add the parameters that it has besides the linear predictor, whose mean is `centre`."""
         return {}
+
+    @abstractmethod
+    def residual_variance(self, values: np.ndarray, parameters: Parameters) -> Any:
+        """On the scale of the linear predictor, for `icc`."""
 
     def conditions(self, parameters: Parameters) -> list[TensorVariable]:
         """What must hold of them, whatever support a user's prior has."""

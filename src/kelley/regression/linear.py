@@ -9,7 +9,8 @@ from pytensor.tensor import TensorVariable
 from kelley.graph.precomputed import Values, shared
 
 _LEAST_COLUMNS, _LEAST_SAVING = 40, 8
-_COLUMNS = "_columns"
+COLUMNS = "_columns"
+"""Ends the name of the array that says which coefficient each value multiplies."""
 
 
 def linear(matrix: Any, coef: Any) -> Any:
@@ -18,10 +19,17 @@ def linear(matrix: Any, coef: Any) -> Any:
 
 
 def linear_in(data: Mapping[str, Any], name: str, coef: Any) -> Any:
-    """`linear` of the matrix of that name, which `compressed` may have replaced."""
-    if (columns := data.get(name + _COLUMNS)) is None:
+    """`linear` of the matrix of that name, which may be sparse, as `compressed` leaves it."""
+    if (columns := data.get(name + COLUMNS)) is None:
         return linear(data[name], coef)
-    return (data[name] * coef[columns]).sum(axis=1)
+    if coef.ndim == 1:
+        return (data[name] * coef[columns]).sum(axis=1)
+    return sum(x * element(coef, at) for x, at in zip(data[name].T, columns.T, strict=True))
+
+
+def element(values: Any, index: Any) -> Any:
+    """By row; and by draw too, if `values` has the shape (element, draw, 1)."""
+    return values[index] if values.ndim == 1 else values[..., 0].T[:, index]
 
 
 def compressed(
@@ -37,5 +45,5 @@ def compressed(
         if _LEAST_SAVING * (width := is_kept.sum(axis=1).max()) <= matrix.shape[1]:
             columns = np.argsort(~is_kept, axis=1, kind="stable")[:, :width]
             values = np.take_along_axis(matrix, columns, axis=1)
-            result[name], result[name + _COLUMNS] = shared(values), shared(columns)
+            result[name], result[name + COLUMNS] = shared(values), shared(columns)
     return result

@@ -12,8 +12,10 @@ from pytensor.tensor import TensorVariable
 from scipy import linalg
 
 from kelley.data.formulas import Context, Design, rebuild_design
+from kelley.data.groupings import Groups
 from kelley.graph.coordinates import transformed
 from kelley.graph.precomputed import shared
+from kelley.regression.groups import GroupEffects
 from kelley.regression.levels import Factor, large_factors
 from kelley.regression.priors import PRIOR_WIDTH, Priors, dimension, plain_name
 
@@ -39,10 +41,37 @@ class Predictor:
     dim: str = "term"
     pools_levels: bool = False
     """Whether factors of many levels get a shared prior."""
+    effects: GroupEffects | None = None
 
-    def store(self) -> TensorVariable:
+    @property
+    def groups(self) -> Groups:
+        return self.effects.groups if self.effects else Groups()
+
+    @property
+    def columns(self) -> list[str]:
+        """The frame's columns that it reads."""
+        grouped = (name for x in self.groups.groupings for name in (*x.covariates, *x.columns))
+        return list(dict.fromkeys([*self.design.columns, *grouped]))
+
+    @property
+    def arrays(self) -> dict[str, np.ndarray]:
+        """What `store` adds."""
+        return {self.data: self.design.matrix} | (self.effects.arrays if self.effects else {})
+
+    def with_groups(
+        self, groups: Groups, prefix: str = "", latents: Sequence[str] = ()
+    ) -> Predictor:
+        return replace(self, effects=GroupEffects(groups, prefix, latents)) if groups else self
+
+    def store(self) -> dict[str, TensorVariable]:
+        """Add its data to the model."""
         pm.modelcontext(None).add_coord(self.dim, self.design.terms)
-        return pm.Data(self.data, self.design.matrix, dims=("row", self.dim))
+        stored = {self.data: pm.Data(self.data, self.design.matrix, dims=("row", self.dim))}
+        return stored | (self.effects.store() if self.effects else {})
+
+    def add_effects(self, priors: Priors, *arguments: Any) -> dict[str, TensorVariable]:
+        """Add any group effects, with the arguments of `GroupEffects.add`."""
+        return self.effects.add(priors, *arguments) if self.effects else {}
 
     def prior_keys(self, priors: Priors, latent: str | None = None) -> list[str | None]:
         """For each term, the most specific key that the user set, or None for the default."""
@@ -53,9 +82,8 @@ class Predictor:
             chosen.append(next(iter([key for key in keys if priors.has(key)]), None))
         return chosen
 
-    def pooled_factors(self, priors: Priors, latent: str | None = None) -> list[Factor]:
-        """Those whose levels get a shared prior."""
-        keys = self.prior_keys(priors, latent)
+    def pooled_factors(self, priors: Priors, keys: Sequence[str | None]) -> list[Factor]:
+        """Those whose levels get a shared prior, given the `prior_keys`."""
         found = large_factors(self.design) if self.pools_levels else []
         factors = [factor for factor in found if not any(keys[at] for at in factor.columns)]
         return [] if factors and priors.removes("level_sd", np.inf) else factors
@@ -78,7 +106,7 @@ class Predictor:
         `has_level`, other parameters take up the predictor's mean.
         """
         terms = self.design.terms
-        if not terms:
+        if not terms and has_level:
             raise ValueError("The formula's right side has no terms. Write `~ 1` for an intercept.")
         pm.modelcontext(None).add_coord(self.dim, terms)
         priors.variables[self.key] = self.key
@@ -102,7 +130,7 @@ class Predictor:
     ) -> tuple[TensorVariable, np.ndarray, np.ndarray]:
         """The coefficients as `offset + matrix @ standard`, and the matrix's left inverse."""
         terms, keys = self.design.terms, self.prior_keys(priors, scale.latent)
-        factors = self.pooled_factors(priors, scale.latent)
+        factors = self.pooled_factors(priors, keys)
         pooled = {at for factor in factors for at in factor.columns}
         others = [at for at in kept if at not in pooled]
         free = np.eye(len(terms))[:, [at for at in others if keys[at] is None]]
@@ -180,7 +208,10 @@ def rebuild(recipe: Mapping[str, Any], frame: pd.DataFrame, context: Context) ->
 
 def recipes(*predictors: Predictor) -> dict[str, Any]:
     """For the record: what makes each stored matrix again from new rows."""
-    return {"recipes": {predictor.data: predictor.design.recipe for predictor in predictors}}
+    return {
+        "recipes": {predictor.data: predictor.design.recipe for predictor in predictors},
+        "group_effects": {x.effects.prefix: x.effects.to_record() for x in predictors if x.effects},
+    }
 
 
 def _cross_product_root(matrices: Iterable[np.ndarray]) -> np.ndarray:

@@ -22,6 +22,7 @@ from kelley.graph.precomputed import INTERPRETED, shared
 from kelley.graph.record import model_record
 
 type Prior = Callable[..., TensorVariable]
+type Dims = tuple[str, ...] | None
 PRIOR_WIDTH = 2.5
 POSITIVE = (0.0, np.inf)
 ABOVE_ZERO = (np.finfo(float).tiny, np.inf)
@@ -35,17 +36,21 @@ class Priors:
     def __init__(self, given: Mapping[str, Any] | None) -> None:
         if given is not None and not isinstance(given, Mapping):
             raise TypeError(f"`priors` must be a dict by name, not {type(given).__name__}.")
-        self._given, self._prefix = dict(given or {}), ""
+        self._given, self._prefix, self._dim_prefix = dict(given or {}), "", ""
         self._offered: dict[str, None] = {}
         self._used: set[str] = set()
         self.variables: dict[str, str] = {}
         """For each variable that takes a prior, its key."""
 
-    def prefixed(self, prefix: str) -> Priors:
-        """The same priors, for variables whose names must not clash with another latent's."""
+    def prefixed(self, prefix: str, *, shares_dims: bool = False) -> Priors:
+        """The same priors, for variables whose names must not clash with others'."""
         view = copy.copy(self)
-        view._prefix = prefix
+        view._prefix, view._dim_prefix = prefix, "" if shares_dims else prefix
         return view
+
+    def mentions(self, key: str) -> bool:
+        """Whether the user set `key` or any of its elements."""
+        return any(str(given).partition("[")[0] == key for given in self._given)
 
     def has(self, key: str) -> bool:
         """Whether the user set `key`. Asking makes it a valid key."""
@@ -65,16 +70,24 @@ class Priors:
         dim: str = "indicator",
         bounds: tuple[float, float] = _ANY,
         ordered: np.ndarray | None = None,
+        latents: Sequence[str] = (),
     ) -> TensorVariable:
         """A model variable named `key`, from the user's `priors=` or else `default(name, dims=)`.
 
         With `labels` it is a vector, and `key[label]` sets the prior of one element. Fixed
         numbers must lie within `bounds`. Neighbours with the same `ordered` code, unless it is -1,
-        are sorted if they come from a user's prior.
+        are sorted if they come from a user's prior. With `latents` there is a vector for each.
         """
         name = self._prefix + key
-        dims = None if labels is None else (dimension(self._prefix + dim, labels, name),)
-        own = {at: f"{key}[{label}]" for at, label in enumerate(labels or ())}
+        dims: Dims = None if labels is None else (dimension(self._dim_prefix + dim, labels, name),)
+        own: dict[Any, str] = {at: f"{key}[{label}]" for at, label in enumerate(labels or ())}
+        if dims and latents:
+            dims = ("latent", *dims)
+            own = {
+                (row, at): f"{key}[{latent}, {label}]"
+                for row, latent in enumerate(latents)
+                for at, label in enumerate(labels or ())
+            }
         own = {at: element for at, element in own.items() if self.has(element)}
         sorts = ordered is not None and (ordered >= 0).any() and (self.has(key) or bool(own))
         base = f"{name}_base" if own or sorts else name
@@ -96,15 +109,17 @@ class Priors:
     def spread(
         self,
         key: str,
-        scale: float,
+        scale: float | np.ndarray,
         power: int = 1,
         *,
         is_doubtful: bool = False,
         bounds: tuple[float, float] = POSITIVE,
+        **labelling: Any,
     ) -> TensorVariable:
         """`scale * x**power`, for a spread `x` that is standard exponential and so may be absent.
 
         `is_doubtful` favours that more: the distribution function is the exponential's square root.
+        An array of scales takes the `labelling` arguments of `variable`.
         """
 
         # Sampled as a normal quantile: its logarithm has a long tail where spread is absent.
@@ -118,9 +133,11 @@ class Priors:
             return -np.sqrt(2) * pt.erfcinv(2 * (pt.sqrt(share) if is_doubtful else share))
 
         def default(name: str, dims: Any) -> TensorVariable:
-            return transformed(name, pm.Normal.dist(), value_of, quantile_of, shared(float(scale)))
+            base = pm.Normal.dist(shared(np.zeros_like(scale, float)) if dims else 0.0)
+            scales = shared(np.asarray(scale, float))
+            return transformed(name, base, value_of, quantile_of, scales, dims=dims)
 
-        return self.variable(key, default, bounds=bounds)
+        return self.variable(key, default, bounds=bounds, **labelling)
 
     def removes(self, key: str, limit: float = 0) -> bool:
         """Whether the user fixed `key` at the `limit` where it leaves the model."""
@@ -129,7 +146,7 @@ class Priors:
         return is_removed
 
     def make(
-        self, key: str, name: str, dims: tuple[str] | None, bounds: tuple[float, float] = _ANY
+        self, key: str, name: str, dims: Dims, bounds: tuple[float, float] = _ANY
     ) -> TensorVariable:
         """The user's prior or number for `key`."""
         return from_prior(self.given(key), f"`priors[{key!r}]`", name, dims, bounds)
@@ -162,7 +179,7 @@ def from_prior(
     prior: Any,
     argument: str,
     name: str,
-    dims: tuple[str] | None,
+    dims: Dims,
     bounds: tuple[float, float] = _ANY,
     **keywords: Any,
 ) -> TensorVariable:

@@ -14,6 +14,7 @@ from scipy import linalg
 from kelley.data import formulas
 from kelley.data.distinct_rows import first_of
 from kelley.data.formulas import Context, Design
+from kelley.data.groupings import read_error_free
 from kelley.data.terms import read_terms
 from kelley.graph.precomputed import precompute
 from kelley.graph.special import functions
@@ -40,13 +41,9 @@ def read_spread(
         if not (groups := _groups(designs)):
             return None
         right = formulas.error_free_part(" + ".join(groups), (), frame=frame, context=context)
-    if not isinstance(right, str):
-        raise TypeError(f'`spread` must be a right side such as "group" or "1", not {right!r}.')
-    design = formulas.build_design(
-        right.strip().removeprefix("~"), frame, latents=latents, context=context
-    )
-    if any(design.latent_factors):
-        raise ValueError("`spread` cannot name a latent. List error-free terms only.")
+    design, effects = read_error_free("spread", right, frame, latents, context)
+    if effects:
+        raise ValueError("`spread` takes no group effects. Name the column as an ordinary term.")
     design = without_intercept(design, "`spread` needs its intercept.")
     return design if design.terms else None
 

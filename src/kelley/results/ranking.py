@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from kelley.classical import arguments as check
+from kelley.results.group_values import values_of
 from kelley.results.reader import read_fit
 
 _LEAST_DRAWS, _CELLS_IN_ALL = 400, 200_000_000
@@ -22,6 +23,7 @@ def rank(
     draws: int | None = None,
     seed: int | np.random.Generator | None = 0,
     name: str | None = None,
+    of: str | None = None,
     latent: Mapping[str, Any] | None = None,
 ) -> pd.DataFrame:
     """Each unit's chance of truly being among the highest or the lowest.
@@ -31,7 +33,7 @@ def rank(
     Parameters
     ----------
     idata
-        A fit of `gamma_poisson`, `beta_binomial`, `true_score` or `mese`.
+        A fit of `gamma_poisson`, `beta_binomial`, `true_score` or `mese`, or any with groups.
     top, bottom
         A number of units, or a share between 0 and 1. By default the top tenth.
     draws
@@ -39,6 +41,8 @@ def rank(
         a million units. A probability's Monte Carlo error is at most `0.5 / sqrt(draws)`.
     name, latent
         Which latent, if there are several, and a user's own measures passed again.
+    of
+        A grouping such as `"school"`, to rank its groups' effects, as in `true_values`.
 
     Returns
     -------
@@ -51,13 +55,14 @@ def rank(
         raise ValueError("Give `top` or `bottom`, not both.")
     draws = None if draws is None else check.size("draws", draws)
     fit, rng = read_fit(idata, latent=latent), np.random.default_rng(seed)
-    units = len(fit.true_value_labels(name))
+    source = values_of(fit, of, name)
+    units = len(source.true_value_labels(name))
     argument, wanted = (
         ("top", 0.1 if top is None else top) if bottom is None else ("bottom", bottom)
     )
     size = _set_size(argument, wanted, units)
     draws = draws or min(fit.size, max(_LEAST_DRAWS, _CELLS_IN_ALL // units))
-    _, true_values = fit.true_value_draws(name, np.arange(draws) * fit.size // draws, rng)
+    _, true_values = source.true_value_draws(name, np.arange(draws) * fit.size // draws, rng)
 
     ranks, hits, positions = np.zeros(units), np.zeros(units), np.arange(1.0, units + 1)
     for values in true_values:
@@ -73,7 +78,7 @@ def rank(
             ranks[order] += positions
             hits[order[:size]] += 1
 
-    table = fit.true_means(name)
+    table = source.true_means(name)
     return table.assign(
         probability=hits / draws,
         expected_rank=ranks / draws,

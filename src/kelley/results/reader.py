@@ -1,24 +1,28 @@
 """A fit as the result functions read it, whether from `fit`, `pm.sample` or a file."""
 
+import copy
 import importlib.util
 import math
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
-from typing import Any, NoReturn
+from functools import cached_property, partial
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from kelley.data import frames
+from kelley.data.groupings import Groups
 from kelley.data.labels import decode_index
 from kelley.data.limits import refuse_many_draws
-from kelley.data.survey_variance import SurveyDesign, stored_design
+from kelley.data.survey_variance import Clustered, SurveyDesign, stored_design
 from kelley.graph.observed import OBSERVED
 from kelley.graph.record import RECORD, UNIT_OF_ROW, decode_record
+from kelley.regression.groups import EFFECT, GROUP_DATA, GroupEffects
 from kelley.regression.predictor import rebuild
 from kelley.regression.spread import PATTERNS, patterns_of
 from kelley.results.batches import as_batch, batches, in_threads
+from kelley.results.new_groups import NewGroups
 from kelley.results.summaries import THIN
 
 
@@ -101,6 +105,31 @@ class Fit:
         """The design that the model was fitted under, by row of the frame."""
         return stored_design(self.idata["constant_data"].data_vars)
 
+    @cached_property
+    def sampling(self) -> SurveyDesign | None:
+        """For textbook standard errors: the survey, or else clusters from the widest groups."""
+        if not self.effects:
+            return self.survey
+        groupings = (x for own in self.effects.values() for x in own.groups.groupings)
+        widest = min(groupings, key=lambda x: len(x.labels))
+        # A row that no effect reaches, such as one with a blank group, stands alone.
+        codes = np.where(widest.matrix.any(axis=1), widest.codes, -1 - np.arange(len(self.index)))
+        return Clustered(self.weights, pd.factorize(codes)[0], np.zeros(len(codes), int))
+
+    @cached_property
+    def effects(self) -> dict[str, GroupEffects]:
+        """Each predictor's group effects, by the prefix of their names."""
+        return {
+            prefix: GroupEffects(
+                Groups.from_record(
+                    x["groupings"], *(self.data(prefix + name) for name in GROUP_DATA)
+                ),
+                prefix,
+                x["latents"],
+            )
+            for prefix, x in self.record["group_effects"].items()
+        }
+
     def data(self, name: str) -> np.ndarray:
         return self.idata["constant_data"][name].to_numpy()
 
@@ -124,15 +153,57 @@ class Fit:
 
     def new_rows(
         self, new_data: Any, keep_empty: bool = False
-    ) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
-        """The frame, in which the fit's trusted columns stay trusted, and each of its designs."""
+    ) -> tuple[pd.DataFrame, dict[str, np.ndarray], NewGroups]:
+        """The frame, in which the fit's trusted columns stay trusted, its designs and groups."""
         frame = frames.read_frame(new_data, keep_empty=True, trust=self._trust)
         trusted = [name for name in self.record["trust"] if frames.column_key(frame, name) in frame]
         frame = frames.read_frame(
             frame, keep_empty=keep_empty, trust=trusted + frames.trusted(frame)
         )
-        recipes = self.record["recipes"].items()
-        return frame, {name: rebuild(x, frame, self.context) for name, x in recipes}
+        recipes, groups = (
+            self.record["recipes"].items(),
+            NewGroups(self.effects, frame, self.context),
+        )
+        return (
+            frame,
+            {x: rebuild(y, frame, self.context) for x, y in recipes} | groups.arrays,
+            groups,
+        )
+
+    def with_draws(self, draws: Mapping[str, np.ndarray]) -> Self:
+        """The fit, with other draws of some variables."""
+        result = copy.copy(self)
+        result._draws = self._draws | dict(draws)
+        return result
+
+    def with_groups(
+        self,
+        groups: NewGroups,
+        rng: np.random.Generator,
+        logp: Callable[[np.ndarray, Mapping[str, np.ndarray]], np.ndarray] | None = None,
+        chosen: np.ndarray | None = None,
+    ) -> Self:
+        """The fit, with the effects of some new rows' groups at every draw or the `chosen` ones.
+
+        `logp` takes a batch of draws and of effects, and gives each new row's log-likelihood.
+        """
+        if not self.effects:
+            return self
+        keys = (EFFECT, "group_sd", "group_corr")
+        names = [x + key for x, own in self.effects.items() for key in keys[: 2 + bool(own.pairs)]]
+        draws = {x.name: np.zeros((self.size, *x.shape)) for x in groups.effects.values()}
+
+        def fill(at: np.ndarray, own: np.random.Generator) -> None:
+            fitted = {name: as_batch(self.draws(name)[at]) for name in names}
+            for name, values in groups.draw(fitted, own, logp and partial(logp, at)).items():
+                draws[name][at] = np.moveaxis(values[..., 0], -1, 0)
+
+        rows = len(next(iter(groups.arrays.values())))
+        runs = batches(np.arange(self.size) if chosen is None else chosen, rows)
+        list(
+            in_threads(fill, runs, map(np.random.default_rng, rng.integers(2**63, size=len(runs))))
+        )
+        return self.with_draws(draws)
 
     def parameters(self, at: int | np.ndarray) -> dict[str, np.ndarray]:
         """One draw, or a batch of draws, of what the likelihood reads besides per-person values."""
@@ -140,6 +211,10 @@ class Fit:
         draws = {name: self.draws(name)[at] for name in names}
         draws = {name: as_batch(x) for name, x in draws.items()} if np.ndim(at) else draws
         return draws | self.constants
+
+    @cached_property
+    def mean_parameters(self) -> dict[str, np.ndarray]:
+        return {x: self.draws(x).mean(axis=0) for x in self.record["parameters"]} | self.constants
 
     @cached_property
     def constants(self) -> dict[str, np.ndarray]:
@@ -208,6 +283,10 @@ class Fit:
 
     def true_value_labels(self, name: str | None) -> pd.Index:
         return self.true_value_draws(name, np.empty(0, int), np.random.default_rng(0))[0]
+
+    def row_logp(self, parameters: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Each row's log-likelihood at one set of parameters."""
+        self.refuse("of=")
 
     def log_likelihood(self, of: str) -> xr.DataArray:
         self.refuse("log_likelihood")

@@ -9,6 +9,7 @@ import xarray as xr
 
 from kelley.classical import arguments as check
 from kelley.data.limits import refuse_many_draws
+from kelley.results.group_values import values_of
 from kelley.results.reader import read_fit
 
 
@@ -16,6 +17,7 @@ def true_values(
     idata: xr.DataTree,
     *,
     name: str | None = None,
+    of: str | None = None,
     new_data: Any = None,
     trust: Sequence[Any] = (),
     latent: Mapping[str, Any] | None = None,
@@ -29,6 +31,9 @@ def true_values(
         A fit. Under `mese`, a person's outcome counts as evidence too.
     name
         Which latent. With several and no name, the columns have the latent as a first level.
+    of
+        A grouping such as `"school"`, for each school's intercept effect, or a slope such as
+        `"x|school"`. With `name`, the effects are on that latent and not on the outcome.
     new_data
         Other rows to score with the fitted model, in place of its own.
     trust
@@ -40,11 +45,13 @@ def true_values(
     -------
     DataFrame
         Indexed like the input, or by unit: `observed` (for items, the ML score), `mean`, `sd`,
-        `lower`, `upper`, and `weight`, the share that rests on the unit's own data.
+        `lower`, `upper`, and `weight`, the share that rests on the unit's own data. A group's
+        `observed` is its effect from its own rows alone, before shrinking.
     """
     if new_data is None and trust is not None and np.size(trust):
         raise ValueError("`trust` describes `new_data`. Pass that, or drop it.")
-    return read_fit(idata, latent=latent, context=context, trust=trust).true_values(name, new_data)
+    fit = read_fit(idata, latent=latent, context=context, trust=trust)
+    return values_of(fit, of, name).true_values(name, new_data)
 
 
 def plausible_values(
@@ -53,16 +60,19 @@ def plausible_values(
     seed: int | np.random.Generator | None = None,
     *,
     name: str | None = None,
+    of: str | None = None,
     latent: Mapping[str, Any] | None = None,
 ) -> pd.DataFrame:
     """`n` posterior draws of the true values, in the columns `pv1`, `pv2`, ...
 
     Each column uses another draw of the parameters, so Rubin's rules apply. Under `mese` they are
     drawn given the outcome, as they must be to serve as predictors of it. With several latents,
-    `name` picks one; the same seed gives columns that belong together.
+    `name` picks one; the same seed gives columns that belong together. `of` names a grouping,
+    as in `true_values`.
     """
     n = check.size("n", n)
     fit, rng = read_fit(idata, latent=latent), np.random.default_rng(seed)
-    refuse_many_draws(n, len(fit.true_value_labels(name)), "Lower `n`.")
-    index, draws = fit.true_value_draws(name, rng.choice(fit.size, n, replace=n > fit.size), rng)
+    source = values_of(fit, of, name)
+    refuse_many_draws(n, len(source.true_value_labels(name)), "Lower `n`.")
+    index, draws = source.true_value_draws(name, rng.choice(fit.size, n, replace=n > fit.size), rng)
     return pd.DataFrame({f"pv{at}": draw for at, draw in enumerate(draws, 1)}, index=index)

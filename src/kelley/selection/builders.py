@@ -11,6 +11,8 @@ from pytensor.tensor import TensorVariable
 
 from kelley.classical.arguments import one_of
 from kelley.data import formulas, frames
+from kelley.data.groupings import read_groups, refuse_unidentified
+from kelley.data.terms import split_groups
 from kelley.graph.coordinates import rescaled
 from kelley.graph.observed import observe
 from kelley.graph.precomputed import shared
@@ -28,7 +30,7 @@ from kelley.selection.applicant_moments import (
 )
 from kelley.selection.applicants import moment_root, read_summary, refuse_own_summary, whiten
 from kelley.selection.columns import Columns, refuse_blank_predictors
-from kelley.selection.likelihood import FAMILIES, SelectionLikelihood
+from kelley.selection.likelihood import FAMILIES, SelectionLikelihood, outcome_predictor
 from kelley.selection.validities import add_validities
 
 
@@ -57,7 +59,9 @@ def range_restriction(
     Parameters
     ----------
     formula
-        Such as `"gpa ~ test + grades"`. A composite may stand beside all its parts.
+        Such as `"gpa ~ test + grades"`. A composite may stand beside all its parts. With group
+        effects, such as `(1 | college)`, the correlations are those within a typical group, and
+        the rejected may have a blank group.
     data
         A pandas or polars frame, one row for each applicant, with a blank outcome for those who
         were not selected.
@@ -84,7 +88,8 @@ def range_restriction(
     pm.Model
         With `coef`, and among applicants `validity`, `semipartial` and `multiple_r`. A Gaussian
         outcome adds `residual_sd`, `outcome_mean` and `outcome_sd`. For a pass/fail outcome the
-        correlations are with its liability, beside `point_biserial` and `pass_rate`.
+        correlations are with its liability, beside `point_biserial` and `pass_rate`. Group
+        effects add `group_sd`, `group_corr`, `group_effect` and `icc`.
 
     Examples
     --------
@@ -112,15 +117,18 @@ def range_restriction(
     if not marginalize and seen.all():
         raise ValueError("`marginalize=False` needs rows with a blank outcome. Leave it out.")
     read.refuse_as_covariate({selected_on})
+    right, group_terms = split_groups(right)
     refuse_blank_predictors(right, selected_on, frame, seen)
     design = formulas.build_design(right, frame, context=context, check_rank=False)
-    read.refuse_as_covariate(design.columns)
+    groups = read_groups(group_terms, frame, context=context, among=seen)
+    predictor = Predictor(design).with_groups(groups)
+    read.refuse_as_covariate(predictor.columns)
+    refuse_unidentified(groups, design, seen)
     columns = Columns.read(design, frame, selected_on, seen)
     basis, summary = columns.matrix[:, columns.kept], None
     if applicants is not None:
         summary = read_summary(applicants, columns.labels[1:], columns.matrix, columns.kept)
         refuse_own_summary(*summary, basis[seen])
-    predictor = Predictor(design)
     distribution.warn_of_design(outcome, basis, columns.kept_labels)
 
     with new_model() as model:
@@ -130,7 +138,8 @@ def range_restriction(
         model.add_coord("moment", moment_labels(columns.kept_labels))
         if columns.selector is not None:
             pm.Data("selector", columns.selector, dims="row")
-        stored = pm.Data("design", columns.matrix, dims=("row", "selection_term"))
+        stored = {"design": pm.Data("design", columns.matrix, dims=("row", "selection_term"))}
+        stored |= predictor.effects.store() if predictor.effects else {}
         if summary is None:
             parameters, modelled = moments_from_rows(basis, units.row_weights), columns.kept[1:]
         else:
@@ -141,6 +150,9 @@ def range_restriction(
         scale = Scale(*distribution.link_scale(outcome))
         slopes = parameters["slopes"] = _add_slopes(choices, predictor, columns, seen, root, scale)
         residual_sd = parameters.get("residual_sd")
+        if groups:
+            noise = distribution.residual_variance(outcome, parameters)
+            parameters |= predictor.add_effects(choices, [scale.unit], noise, groups.matrix[seen])
 
         shape = None
         if family == "bernoulli" and summary is None:
@@ -149,7 +161,7 @@ def range_restriction(
             shape = representatives(basis, rough, units.row_weights)
         add_validities(columns, root, slopes, residual_sd, shape)
         if not marginalize:
-            _add_imputed(stored, slopes, residual_sd, np.flatnonzero(~seen))
+            _add_imputed(outcome_predictor(stored, parameters), residual_sd, np.flatnonzero(~seen))
 
         model.add_coord("column", [*(columns.labels[at] for at in modelled), left])
         values = np.column_stack([columns.matrix[:, modelled], outcome])
@@ -157,7 +169,7 @@ def range_restriction(
             SelectionLikelihood(distribution, modelled),
             values if summary is None else values[seen],
             weights=units.weights,
-            data={"design": units.of(stored)},
+            data={name: units.of(values) for name, values in stored.items()},
             parameters=parameters,
             dims=("person", "column"),
         )
@@ -202,15 +214,12 @@ def _add_slopes(
 
 
 def _add_imputed(
-    design: TensorVariable,
-    slopes: TensorVariable,
-    residual_sd: TensorVariable | None,
-    rows: np.ndarray,
+    predictor: TensorVariable, residual_sd: TensorVariable | None, rows: np.ndarray
 ) -> None:
     """Non-centred, or the unseen outcomes would hold the slopes where they are."""
     pm.modelcontext(None).add_coord("unselected", rows)
     name, sd = ("imputed_liability", 1.0) if residual_sd is None else ("imputed", residual_sd)
     noise = pm.Normal.dist(shape=shared(len(rows)))
-    imputed = rescaled(name, noise, design[shared(rows)] @ slopes, sd, "unselected")
+    imputed = rescaled(name, noise, predictor[shared(rows)], sd, "unselected")
     if residual_sd is None:
         pm.Deterministic("imputed", (imputed > 0).astype("float64"), dims="unselected")

@@ -24,15 +24,15 @@ def estimator_tables(fit: SelectionFit, rng: np.random.Generator) -> Iterator[pd
     quantities = [f"{target}[{name}]" for name in predictors]
     formulas = _Formulas(fit)
     estimates = formulas.estimates(*(total[None] for total in formulas.totals))
-    varied = formulas.bootstrap(rng) if fit.survey is None else formulas.nudged(fit.survey)
+    varied = formulas.bootstrap(rng) if fit.sampling is None else formulas.nudged(fit.sampling)
     resampled = formulas.estimates(*varied)
     for name, [estimate] in estimates.items():
         draws = resampled[name]
-        if fit.survey is None:
+        if fit.sampling is None:
             table = rows(name, quantities, estimate, draws.std(axis=0), *interval(draws))
         else:
             errors = np.linalg.norm(draws - estimate, axis=0) / _STEP
-            table = wald_rows(name, quantities, estimate, errors, fit.survey.df)
+            table = wald_rows(name, quantities, estimate, errors, fit.sampling.df)
         if not np.isnan(estimate).all():
             yield table[~np.isnan(estimate)]
 

@@ -16,6 +16,8 @@ from kelley.graph.special import log_normal_cdf
 from kelley.regression.families.bernoulli import Bernoulli
 from kelley.regression.families.gaussian import FAMILY as GAUSSIAN
 from kelley.regression.family import Family, Parameters
+from kelley.regression.groups import GROUP_DATA, group_part
+from kelley.regression.linear import linear
 from kelley.selection.applicant_moments import log_tilt, shift_and_tilt, total_log_tilt
 
 
@@ -24,6 +26,9 @@ class Probit(Bernoulli):
 
     def link_scale(self, values: np.ndarray) -> tuple[float, float]:
         return special.ndtri(np.nanmean(values)), 1.0
+
+    def residual_variance(self, values: np.ndarray, parameters: Parameters) -> Any:
+        return 1.0
 
     def kernel_logp(self, values: Any, predictor: Any, shape: Any, xp: Any) -> Any:
         return log_normal_cdf((2 * values - 1) * predictor, xp)
@@ -38,6 +43,10 @@ class Probit(Bernoulli):
 
 
 FAMILIES = {family.name: family for family in (GAUSSIAN, Probit())}
+
+
+def outcome_predictor(data: Mapping[str, Any], parameters: Parameters) -> Any:
+    return linear(data["design"], parameters["slopes"]) + group_part(data, parameters)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,9 +69,9 @@ class SelectionLikelihood(Likelihood):
         return logp + log_tilt(_whitened(value, parameters), *shift_and_tilt(parameters, pt), pt)
 
     def fast_logp(self, rows: Rows, parameters: Tensors) -> tuple[TensorVariable, TensorVariable]:
-        outcome, weights, design = precompute(_seen, rows.value, rows.weights, rows.data["design"])
-        seen = Rows(outcome, weights, {"design": design})
-        seen = summarised(seen) if self.family.is_normal else distinct(seen)[0]
+        outcome, weights, *data = precompute(_seen, rows.value, rows.weights, *rows.data.values())
+        seen = Rows(outcome, weights, dict(zip(rows.data, data, strict=True)))
+        seen = summarised(seen, shifts=GROUP_DATA) if self.family.is_normal else distinct(seen)[0]
         total = (seen.weights * self._outcome(seen.value, seen.data, parameters)).sum()
         if self.modelled:
             whitened, shift = _whitened(rows.value, parameters), shift_and_tilt(parameters, pt)[0]
@@ -74,7 +83,7 @@ class SelectionLikelihood(Likelihood):
 
     def draw(self, rng: np.random.Generator, data: Arrays, parameters: Arrays) -> np.ndarray:
         design = data["design"]
-        outcome = self.family.draw(rng, design @ parameters["slopes"], parameters)
+        outcome = self.family.draw(rng, outcome_predictor(data, parameters), parameters)
         if not self.modelled:
             return outcome[:, None]
         whitened = design[:, [0, *self.modelled]] @ parameters["whitener"]
@@ -85,7 +94,7 @@ class SelectionLikelihood(Likelihood):
     def _outcome(
         self, outcome: Any, data: Mapping[str, Any], parameters: Tensors
     ) -> TensorVariable:
-        return self.family.logp(outcome, data["design"] @ parameters["slopes"], parameters, pt)
+        return self.family.logp(outcome, outcome_predictor(data, parameters), parameters, pt)
 
 
 def _whitened(value: TensorVariable, parameters: Tensors) -> TensorVariable:

@@ -9,6 +9,7 @@ from kelley.classical.estimates import interval_probability
 from kelley.classical.glm import LOGISTIC, regress
 from kelley.results.plots.canvas import MODEL, MUTED, OBSERVED, fit_of, legend, literal, panels
 from kelley.selection.applicants import invert, whiten
+from kelley.selection.likelihood import outcome_predictor
 from kelley.selection.reader import SelectionFit
 
 _MOST_POINTS, _MOST_FITTED, _MOST_BINS = 3000, 20_000, 10
@@ -71,7 +72,7 @@ def selection_residuals(idata: xr.DataTree) -> PlotCollection:
     fit = fit_of(idata, SelectionFit, "selection_residuals")
     score, score_name = _selection_score(fit)
     score, outcome = score[fit.seen], fit.outcome[fit.seen]
-    predictor = fit.data("design")[fit.seen] @ fit.slopes.mean(axis=0)
+    predictor = outcome_predictor(fit.designs(fit.seen), fit.mean_parameters)
     is_gaussian = fit.family.is_normal
     if is_gaussian:
         residuals = (outcome - predictor) / fit.draws("residual_sd").mean()

@@ -1,6 +1,6 @@
 """The results of `range_restriction`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,8 @@ import xarray as xr
 
 from kelley.data import frames, screening
 from kelley.regression.family import Family
+from kelley.regression.groups import group_part
+from kelley.results.batches import as_batch
 from kelley.results.reader import Fit
 from kelley.selection.applicant_moments import (
     geometry,
@@ -19,7 +21,7 @@ from kelley.selection.applicant_moments import (
     shift_and_tilt,
     unpack,
 )
-from kelley.selection.likelihood import FAMILIES
+from kelley.selection.likelihood import FAMILIES, outcome_predictor
 
 
 class SelectionFit(Fit):
@@ -56,8 +58,28 @@ class SelectionFit(Fit):
         return FAMILIES[self.record["family"]]
 
     def parameters(self, at: int | np.ndarray) -> dict[str, np.ndarray]:
-        """The family's own."""
-        return {"residual_sd": self.draws("residual_sd")[at, None]} if self.family.is_normal else {}
+        """What the outcome's distribution depends on."""
+        names = ["residual_sd"] * self.family.is_normal + [x.name for x in self.effects.values()]
+        draws = {"slopes": self.slopes[at]} | {name: self.draws(name)[at] for name in names}
+        return {name: as_batch(x) for name, x in draws.items()} if np.ndim(at) else draws
+
+    @cached_property
+    def mean_parameters(self) -> dict[str, np.ndarray]:
+        return {
+            name: x.mean(axis=(-2, -1)) for name, x in self.parameters(np.arange(self.size)).items()
+        }
+
+    def designs(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        groups = self.effects[""].arrays if self.effects else {}
+        return {name: x[rows] for name, x in ({"design": self.data("design")} | groups).items()}
+
+    def row_logp(self, parameters: Mapping[str, np.ndarray]) -> np.ndarray:
+        logp, predictor = (
+            np.zeros(len(self.seen)),
+            outcome_predictor(self.designs(self.seen), parameters),
+        )
+        logp[self.seen] = self.family.logp(self.outcome[self.seen], predictor, parameters, np)
+        return logp
 
     def true_values(self, name: str | None, new_data: Any) -> pd.DataFrame:
         raise ValueError(
@@ -75,13 +97,12 @@ class SelectionFit(Fit):
                 "Every row has its outcome, so there is nothing to impute. `predict` draws "
                 "outcomes for rows that you give it."
             )
-        unseen = self.data("design")[~self.seen]
+        unseen = self.designs(~self.seen)
 
         def completed(at: int) -> np.ndarray:
-            values = self.outcome.copy()
-            values[~self.seen] = self.family.draw(
-                rng, unseen @ self.slopes[at], self.parameters(at)
-            )
+            values, parameters = self.outcome.copy(), self.parameters(at)
+            predictor = outcome_predictor(unseen, parameters)
+            values[~self.seen] = self.family.draw(rng, predictor, parameters)
             return values
 
         return self.index, map(completed, chosen)
@@ -89,8 +110,8 @@ class SelectionFit(Fit):
     def log_likelihood(self, of: str) -> xr.DataArray:
         is_everyone = of == "all" and not self.record["has_summary"]
         rows = np.flatnonzero(self.seen | is_everyone)
-        design, outcome = self.data("design")[self.seen], self.outcome[self.seen]
-        seen, slopes = np.flatnonzero(self.seen[rows]), self.slopes
+        designs, outcome = self.designs(self.seen), self.outcome[self.seen]
+        seen = np.flatnonzero(self.seen[rows])
         if is_everyone:
             _, inverse, _, to_tilt = geometry(self.basis, np.ones(len(rows)))
             whitened = np.asfortranarray(self.basis @ inverse)
@@ -103,16 +124,16 @@ class SelectionFit(Fit):
             logp = np.zeros((len(at), len(rows)))
             if is_everyone:
                 logp += log_tilt(whitened, shifts[at], tilts[at], np)
-            logp[:, seen] += self.family.logp(
-                outcome, slopes[at] @ design.T, self.parameters(at), np
-            )
+            parameters = self.parameters(at)
+            predictor = outcome_predictor(designs, parameters)
+            logp[:, seen] += self.family.logp(outcome, predictor, parameters, np)
             return logp
 
         return self.by_person(score, rows)
 
     def predict(self, new_data: Any, rng: np.random.Generator, is_mean: bool) -> xr.DataArray:
-        frame, designs = self.new_rows(new_data)
-        design = designs["design"]
+        frame, designs, groups = self.new_rows(new_data)
+        design, fit = designs["design"], self.with_groups(groups, rng)
         slopes, unknown = self.draws("coef"), np.zeros(self.size)
         if self.has_extra_selector:
             name = frames.column_key(frame, self.record["selected_on"])
@@ -126,7 +147,7 @@ class SelectionFit(Fit):
                 unknown = np.abs(self.slopes[:, -1]) * self.roots[:, -1, -1]
 
         def draw(at: np.ndarray, own: np.random.Generator) -> np.ndarray:
-            predictor = slopes[at] @ design.T
+            predictor = slopes[at] @ design.T + group_part(designs, fit.parameters(at))
             if is_mean:
                 blur = 1.0 if self.family.is_normal else np.hypot(1.0, unknown[at, None])
                 return self.family.mean(predictor / blur, self.parameters(at))

@@ -14,18 +14,21 @@ from pytensor.tensor import TensorVariable
 from kelley.classical.arguments import one_of
 from kelley.data import frames
 from kelley.data.formulas import Design
+from kelley.data.groupings import Groups
 from kelley.data.labels import encode_index
 from kelley.data.limits import refuse_large_data
 from kelley.graph.observed import observe
 from kelley.graph.precomputed import shared
 from kelley.graph.units import Units, finish
 from kelley.latent import flexible
-from kelley.latent.builders.latent_priors import add_correlations, add_sds
+from kelley.latent.between import BETWEEN_LEVEL, MEANS, Between, add_means, between_index
+from kelley.latent.builders.latent_priors import add_sds
 from kelley.latent.integral import Integrand
 from kelley.latent.likelihood import LatentLikelihood
 from kelley.latent.measures.measure import Measure
 from kelley.latent.measures.population import Population
 from kelley.latent.terms import Latent
+from kelley.regression.correlations import add_correlations, pairs_of
 from kelley.regression.predictor import Predictor, Scale, recipes
 from kelley.regression.priors import Priors, dimension, from_prior
 from kelley.regression.spread import Spread
@@ -38,6 +41,7 @@ _VARIABLES = (
     | {"reliability", "error_sd", "paradox_gap", "loading", "nu", "dispersion", "cutpoint"}
     | {"latent_spread", "residual_spread", "latent_skew", *flexible.KEYS}
     | {"discrimination", "difficulty", "guessing", "threshold"}
+    | {"icc", "group_sd", "group_corr", "group_effect", "latent_group_sd", MEANS}
 )
 
 
@@ -86,7 +90,7 @@ def refuse_conflicts(
     predictors: Sequence[Predictor],
 ) -> None:
     """`values` may end with an outcome. The last of the `predictors` conditions the latents."""
-    covariates = {column for predictor in predictors for column in predictor.design.columns}
+    covariates = {column for predictor in predictors for column in predictor.columns}
     for latent in latents:
         if both := [column for column in latent.measure.columns if column in covariates]:
             raise ValueError(
@@ -98,9 +102,23 @@ def refuse_conflicts(
             others["the outcome"] = values[:, -1]
         if scores := [x.first_column for x in latents if x.measure.is_normal and x is not latent]:
             others["other scores"] = values[:, scores]
+        if latent.measure.is_normal:
+            others |= groupmates_scores(predictors[-1].groups, values[:, latent.first_column])
         latent.measure.refuse_conflict(
             frame, values[:, latent.columns], predictors[-1].design.matrix, others
         )
+
+
+def groupmates_scores(groups: Groups, scores: np.ndarray) -> dict[str, np.ndarray]:
+    """The mean score of the others in each row's groups, whose errors are not the row's own."""
+    seen, means = ~np.isnan(scores), []
+    for grouping in groups.groupings:
+        total, count = (
+            np.bincount(grouping.codes, x)[grouping.codes] - x
+            for x in (np.nan_to_num(scores), seen * 1.0)
+        )
+        means.append((total + np.nanmean(scores)) / (count + 1))
+    return {"the groups": np.column_stack(means)} if means else {}
 
 
 class LatentModel:
@@ -116,6 +134,7 @@ class LatentModel:
         marginalize: bool,
         spread: Design | None,
         distribution: str,
+        between: Mapping[str, Between] | None = None,
     ) -> None:
         """The last of the `predictors` conditions the latents."""
         refuse_conflicts(frame, likelihood.latents, values, predictors)
@@ -137,13 +156,19 @@ class LatentModel:
             raise ValueError("Every measure is blank in every row. Check the columns.")
         self.units = Units.one_per_row(self.is_observed)
 
-        self.stored = {predictor.data: predictor.store() for predictor in predictors}
+        self.stored = {name: x for predictor in predictors for name, x in predictor.store().items()}
+        self.between = dict(between or {})
+        if self.between:
+            pm.modelcontext(None).add_coord("between_term", list(self.between))
+            index = between_index(self.between, self.conditioning.groups)
+            self.stored[BETWEEN_LEVEL] = pm.Data(BETWEEN_LEVEL, index, dims=("row", "between_term"))
         self.spread = spread and Spread(spread, self.units)
         self.constants = self.spread.constants if self.spread else {}
         if self.spread:
-            self.stored["spread"] = self.spread.stored
+            self.stored |= self.spread.stored
             self.predictors.append(self.spread.predictor)
         grouping = [column for predictor in self.predictors for column in predictor.design.columns]
+        grouping += [column for predictor in predictors for column in predictor.columns]
         for latent in likelihood.latents:
             for key, array in latent.measure.row_data(frame).items():
                 name = f"{latent.name}_{key}"
@@ -171,7 +196,23 @@ class LatentModel:
         )
         sds = self.parameters["latent_sd"] = add_sds(self.priors, latents)
         if len(latents) > 1:
-            self.parameters["latent_corr"] = add_correlations(self.priors, self.names)
+            pairs = pairs_of([0] * len(latents))
+            self.parameters["latent_corr"] = add_correlations(
+                self.priors, "latent_corr", "latent_pair", self.names, pairs
+            )
+        made = conditioning.add_effects(
+            self.priors, [scale.unit for scale in scales], None if is_by_latent else sds[0] ** 2
+        )
+        self.parameters |= made
+        effects: Any = next(iter(made.values()), None)
+        regressions = {
+            name: (coef[at], effects[at] if made else None) if is_by_latent else (coef, effects)
+            for at, name in enumerate(self.names)
+        }
+        if self.between:
+            self.parameters[MEANS] = add_means(
+                self.between, conditioning.groups, conditioning.design.matrix, regressions
+            )
         ratios = [lambda among: 1.0] * len(latents)
         if self.spread:
             spreads = self.parameters["latent_spread"] = self.spread.add(
@@ -191,10 +232,12 @@ class LatentModel:
                 self.values[:, latent.columns],
                 self.units,
                 conditioning.design.matrix,
-                coef[at] if is_by_latent else coef,
+                regressions[latent.name][0],
                 sds[at],
                 self.draws[latent.name] if latent.name in self.own_priors else None,
                 ratios[at],
+                conditioning.groups,
+                regressions[latent.name][1],
             )
             for at, latent in enumerate(latents)
         ]
@@ -221,6 +264,7 @@ class LatentModel:
             "flexible": likelihood.flexible,
             "factors": likelihood.factors,
             "plain": list(likelihood.plain),
+            "between": self.between,
             "latents": [
                 {"name": x.name, "variables": dict(x.variables), **x.measure.to_record()}
                 for x in likelihood.latents
@@ -294,6 +338,10 @@ class LatentModel:
         value = self.values[rows].copy()
         value[:, latent.columns.stop :] = np.nan
         mean = shared(population.conditioning[rows]) @ population.coef
+        if groups := population.groups:
+            mean += (
+                shared(groups.matrix[rows]) * population.effects[shared(groups.index[rows])]
+            ).sum(axis=1)
         integrand = Integrand(latent, None, {}, (mean, variance, 0.0, 0.0, 0.0))
         _, nodes, log_weights = integrand.quadrature(shared(value), self.parameters)
         weights = pt.exp(log_weights)

@@ -1,7 +1,7 @@
 """Regression on things that are measured with error."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,24 @@ import pytensor.tensor as pt
 
 from kelley.data import formulas, frames
 from kelley.data.formulas import Design
+from kelley.data.groupings import (
+    Groups,
+    read_error_free,
+    read_groups,
+    read_right,
+    refuse_unidentified,
+)
+from kelley.data.terms import quote_between, split_groups
 from kelley.graph.precomputed import shared
 from kelley.graph.settings import new_model
+from kelley.latent.between import Between, between_values, means_of_scores, read_between
 from kelley.latent.builders.latent_model import LatentModel, bind_latents, check_latents
 from kelley.latent.likelihood import LatentLikelihood
 from kelley.latent.measures.measure import Measure
-from kelley.latent.terms import Latent, change_over_sd, factors_value
+from kelley.latent.terms import Latent, change_over_sd, is_linear, with_scores
 from kelley.regression.families import family_named
 from kelley.regression.families.gaussian import Gaussian
+from kelley.regression.groups import LATENT
 from kelley.regression.outcome import read_outcome
 from kelley.regression.predictor import Predictor, Scale, without_intercept
 from kelley.regression.priors import Priors
@@ -52,7 +62,8 @@ def mese(
     ----------
     formula
         Such as `"log_wage ~ skill + focal + C(region)"`. A latent may interact with error-free
-        terms; any other transform of it needs `marginalize=False`.
+        terms; any other transform of it needs `marginalize=False`. Group effects are written as in
+        lme4, such as `(1 + skill | school)`, and `between(skill)` is a school's true mean.
     data
         A pandas or polars frame, one row for each person. A row with a blank outcome still informs
         the measures. A blank covariate is an error.
@@ -63,7 +74,8 @@ def mese(
         (cumulative logit), or `"poisson"` (log link). Counts may be overdispersed, so
         `"negbinomial"` is the same model; `priors={"dispersion": 0}` makes it plain Poisson.
     conditioning
-        The right side of the latents' own regression. By default, every error-free term.
+        The right side of the latents' own regression. By default, every error-free term, and an
+        intercept for each of the formula's groupings.
     reference
         A boolean column marking the people whose SD `effect_per_sd` uses. By default, everyone.
     spread
@@ -87,7 +99,8 @@ def mese(
     pm.Model
         With the variables `coef`, `effect_per_sd`, `latent_sd`, `reliability`, `latent_corr`,
         `conditioning_coef`, `latent_spread`, `latent_skew`, the measures' own, and the family's:
-        `residual_sd`, `residual_spread`, `nu`, `dispersion` or `cutpoint`.
+        `residual_sd`, `residual_spread`, `nu`, `dispersion` or `cutpoint`. Group effects add
+        `group_sd`, `group_corr`, `group_effect`, `icc` and the latents' `latent_group_sd`.
 
     Examples
     --------
@@ -108,32 +121,28 @@ def mese(
     kind = kind.settled(left, frame, choices)
     outcome = read_outcome(left, frame, kind, context)
     kind = kind.with_values(outcome.values, left)
-    design = formulas.build_design(right, frame, latents=measures, context=context)
-    outcome.refuse_as_covariate(design.columns)
-    _check_latent_terms(design, measures, marginalize and not any(map(choices.has, measures)))
-
+    right, means = quote_between(right)
+    design, groups = read_right(right, frame, latents=[*measures, *means], context=context)
     if not kind.has_intercept:
         design = without_intercept(
             design, f"With `family={family!r}` the cutpoints take the intercept's place."
         )
-    predictors = [Predictor(design, pools_levels=bool(measures) or not isinstance(kind, Gaussian))]
+    pools_levels = bool(measures) or not isinstance(kind, Gaussian)
+    predictors = [Predictor(design, pools_levels=pools_levels).with_groups(groups)]
     if measures:
-        if conditioning is None:
-            conditioning = formulas.error_free_part(right, measures, frame=frame, context=context)
-        right = conditioning.strip().removeprefix("~")
-        given = formulas.build_design(right, frame, latents=measures, context=context)
-        if any(given.latent_factors):
-            raise ValueError("`conditioning` cannot name a latent. List error-free terms only.")
-        outcome.refuse_as_covariate(given.columns)
-        predictors.append(
-            Predictor(
-                given, "conditioning_coef", "conditioning", "conditioning_term", pools_levels=True
-            )
-        )
+        terms, own = _conditioning(conditioning, right, groups, frame, [*measures, *means], context)
+        given = Predictor(terms, "conditioning_coef", "conditioning", "conditioning_term", True)
+        predictors.append(given.with_groups(own, LATENT, list(measures)))
     elif conditioning is not None or reference is not None or not marginalize:
         raise ValueError(
             "`conditioning`, `reference` and `marginalize` describe latents. Pass `latent=` too."
         )
+    between = read_between(means, measures, predictors[-1].groups)
+    outcome.refuse_as_covariate([column for x in predictors for column in x.columns])
+    is_integrated = marginalize and not any(map(choices.has, measures))
+    _check_latent_terms(predictors[0], measures, between, is_integrated)
+    seen = ~np.isnan(outcome.values)
+    refuse_unidentified(groups, design, seen, own_noise=kind.own_noise, known=between)
 
     by = None
     if measures or isinstance(kind, Gaussian):
@@ -148,27 +157,46 @@ def mese(
     values = np.column_stack([values, outcome.values])
     is_free = np.array([not factors for factors in design.latent_factors], bool)
     plain = np.flatnonzero(~is_free & (design.matrix == 1).all(axis=0)).tolist()
-    for factor in predictors[0].pooled_factors(choices):
+    for factor in predictors[0].pooled_factors(choices, predictors[0].prior_keys(choices)):
         is_free[factor.columns] = False
     kind.warn_of_design(
         outcome.values, design.matrix[:, is_free], np.array(design.terms)[is_free].tolist()
     )
-    likelihood = LatentLikelihood(latents, (), kind, design.latent_factors, plain)
+    if measures:
+        given, is_measured = predictors[1], ~np.isnan(values[:, :-1]).all(axis=1)
+        refuse_unidentified(
+            given.groups, given.design, is_measured, own_noise="the latent's own spread"
+        )
+    likelihood = LatentLikelihood(
+        latents,
+        (),
+        kind,
+        design.latent_factors,
+        plain,
+        group_factors=groups.latent_factors,
+        between=list(between),
+    )
+    rough = {x.name: x.measure.rough_latent(values[:, x.columns]) for x in latents}
+    rough |= means_of_scores(between, predictors[-1].groups, rough)
     with new_model() as model:
         parts = LatentModel(
-            frame, likelihood, values, predictors, choices, marginalize, by, distribution
+            frame, likelihood, values, predictors, choices, marginalize, by, distribution, between
         )
+        centre, unit = kind.link_scale(outcome.values)
         coef = parts.parameters["coef"] = predictors[0].add_coefficients(
             choices,
-            Scale(*kind.link_scale(outcome.values)),
-            matrices=_stand_in_designs(design, latents, values),
+            Scale(centre, unit),
+            matrices=_stand_in_designs(design, latents, rough),
             has_level=kind.has_intercept,
         )
-        centre: Any = 0.0
+        level: Any = 0.0
         if not kind.has_intercept:
-            means = [matrix.mean(axis=0) for matrix in _stand_in_designs(design, latents, values)]
-            centre = shared(np.mean(means, axis=0)) @ coef
-        parts.parameters |= kind.add_parameters(choices, outcome.values, centre)
+            level = (shared(_stand_in(design, rough).mean(axis=0)) * coef).sum()
+        parts.parameters |= kind.add_parameters(choices, outcome.values, level)
+        if groups:
+            noise = kind.residual_variance(outcome.values, parts.parameters)
+            stand_in = _stand_in(groups, rough)
+            parts.parameters |= predictors[0].add_effects(choices, [unit], noise, stand_in)
         if parts.spread and isinstance(kind, Gaussian):
             parts.parameters["residual_spread"] = parts.spread.add(choices, "residual_spread")
         if latents:
@@ -178,16 +206,42 @@ def mese(
     return model
 
 
-def _check_latent_terms(design: Design, names: Mapping[str, Measure], marginalize: bool) -> None:
-    for term, factors in zip(design.terms, design.latent_factors, strict=True):
-        if marginalize and (len(factors) > 1 or not names.keys() >= set(factors)):
+def _conditioning(
+    given: str | None,
+    right: str,
+    groups: Groups,
+    frame: pd.DataFrame,
+    latents: Sequence[str],
+    context: formulas.Context,
+) -> tuple[Design, Groups]:
+    """By default, the formula's error-free terms and an intercept for each of its `groups`."""
+    if given is not None:
+        return read_error_free("conditioning", given, frame, latents, context)
+    free = formulas.error_free_part(split_groups(right)[0], latents, frame=frame, context=context)
+    design = formulas.build_design(free, frame, latents=latents, context=context)
+    return design, read_groups(groups.intercepts, frame)
+
+
+def _check_latent_terms(
+    predictor: Predictor, names: Collection[str], between: Mapping[str, Between], marginalize: bool
+) -> None:
+    design, groups = predictor.design, predictor.groups
+    by_term = dict(zip(design.terms, design.latent_factors, strict=True))
+    by_term |= zip(groups.term_labels, groups.latent_factors, strict=True)
+    for term, factors in by_term.items():
+        if marginalize and not is_linear(factors, names, between):
             raise ValueError(
                 f"The term {term!r} is not linear in a latent, so it cannot be integrated out. "
                 "Pass `marginalize=False`."
             )
+    if any(set(factors) & between.keys() for factors in groups.latent_factors):
+        raise ValueError(
+            "A `between` term has one value for each group, so it takes no group effect. Remove it "
+            "from before the bar."
+        )
     used = {
         word
-        for factors in design.latent_factors
+        for factors in by_term.values()
         for x in factors
         for word in (x, *re.findall(r"`([^`]*)`", x), *re.findall(r"\w+", x))
     }
@@ -198,21 +252,23 @@ def _check_latent_terms(design: Design, names: Mapping[str, Measure], marginaliz
         )
 
 
+def _stand_in(design: Design | Groups, scores: Mapping[str, np.ndarray]) -> np.ndarray:
+    """The matrix with scores in place of the latents."""
+    matrix = with_scores(design.matrix, design.latent_factors, scores)
+    return np.nan_to_num(matrix, copy=False, posinf=0, neginf=0)
+
+
 def _stand_in_designs(
-    design: Design, latents: Sequence[Latent], values: np.ndarray
+    design: Design, latents: Sequence[Latent], rough: Mapping[str, np.ndarray]
 ) -> Iterator[np.ndarray]:
     """The design with each latent a little either side of a rough score, to scale the prior."""
     if not latents:
         yield design.matrix
-    rough = {x.name: x.measure.rough_latent(values[:, x.columns]) for x in latents}
     for latent in latents:
         for side in (-0.3, 0.3):
-            moved = rough | {latent.name: rough[latent.name] + side * latent.measure.unit}
-            matrix = design.matrix.copy()
-            with np.errstate(all="ignore"):
-                for at, factors in enumerate(design.latent_factors):
-                    matrix[:, at] *= factors_value(factors, moved, np)
-            yield np.nan_to_num(matrix, copy=False, posinf=0, neginf=0)
+            yield _stand_in(
+                design, {**rough, latent.name: rough[latent.name] + side * latent.measure.unit}
+            )
 
 
 def _reference_rows(frame: pd.DataFrame, reference: str | None) -> np.ndarray:
@@ -227,14 +283,17 @@ def _add_effect_per_sd(parts: LatentModel, design: Design, reference: np.ndarray
     pm.Data("reference", reference.astype(np.int8), dims="row")
     means = parts.units.means(design.matrix, reference)
     coef, effects = parts.parameters["coef"], []
+    values = dict.fromkeys(parts.names, 0.0) | parts.draws
+    values |= between_values(list(parts.between), parts.stored, parts.parameters)
     for population in parts.populations:
         name, sd = population.name, pt.sqrt(population.variance(reference))
-        is_linear = shared([float(factors == (name,)) for factors in design.latent_factors])
-        effect = (coef * means * is_linear).sum() * sd
+        is_plain = shared([float(factors == (name,)) for factors in design.latent_factors])
+        effect = (coef * means * is_plain).sum() * sd
         for term, factors in enumerate(design.latent_factors):
-            if factors and (len(factors) > 1 or factors[0] not in parts.names):
-                # A transformed latent contributes its mean change over one SD about each person.
-                change = change_over_sd(factors, parts.draws, name, sd, pt)
+            is_known = parts.between.keys() >= set(factors)
+            if not is_known and (len(factors) > 1 or factors[0] not in parts.names):
+                # Any other term contributes its mean change over one SD about each person.
+                change = change_over_sd(factors, values, name, sd, pt)
                 shares = shared(design.matrix[:, term] * reference / reference.sum())
                 effect += coef[term] * (shares * change).sum()
         effects.append(effect)

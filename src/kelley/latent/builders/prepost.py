@@ -13,12 +13,15 @@ from pytensor.tensor import TensorVariable
 
 from kelley.data import formulas, frames
 from kelley.data.formulas import Design
+from kelley.data.groupings import read_groups, read_right, refuse_unidentified
 from kelley.data.labels import encode_index
+from kelley.data.terms import quote_between, split_groups
 from kelley.graph.coordinates import rescaled
 from kelley.graph.observed import observe
 from kelley.graph.precomputed import shared
 from kelley.graph.settings import new_model
 from kelley.graph.units import Units, finish
+from kelley.latent.builders.latent_model import groupmates_scores
 from kelley.latent.builders.prepost_checks import (
     check_formula,
     check_pairs,
@@ -31,6 +34,7 @@ from kelley.latent.measures.population import Population
 from kelley.latent.measures.score import Score
 from kelley.latent.prepost_likelihood import PrePostLikelihood
 from kelley.regression.families.gaussian import FAMILY as GAUSSIAN
+from kelley.regression.groups import EFFECT, LATENT
 from kelley.regression.outcome import read_outcome
 from kelley.regression.predictor import Predictor, Scale, recipes
 from kelley.regression.priors import PRIOR_WIDTH, Prior, Priors
@@ -66,7 +70,8 @@ def prepost(
     Parameters
     ----------
     formula
-        Such as `"post ~ treated + age"`, or `"post ~ 1"`. The pretest is added for you.
+        Such as `"post ~ treated + age"`, or `"post ~ 1"`. The pretest is added for you. Group
+        effects such as `(1 | school)` give the baseline an intercept for each group too.
     data
         A pandas or polars frame, one row for each person. A row with one blank test still counts.
     pre
@@ -106,6 +111,7 @@ def prepost(
         (`pre_slope` - 1), `rtm_slope` (the tests' correlation - 1), `variance_ratio` (post over
         pre), `pre_coef`, `pre_sd`; and where they apply `error_sd`, `latent_spread`,
         `residual_spread`, `curve_sd`, and `curve`, the departure from the line at each knot.
+        Group effects add `group_sd`, `group_corr`, `group_effect`, `icc` and `latent_group_sd`.
 
     Examples
     --------
@@ -120,8 +126,17 @@ def prepost(
     outcome = read_outcome(left, frame, GAUSSIAN, context)
     post = outcome.values
     frames.column(frame, pre)
-    design = formulas.build_design(right, frame, context=context)
-    outcome.refuse_as_covariate(design.columns)
+    if quote_between(right)[1]:
+        raise ValueError("`prepost` has no `between`. Use `mese`, with the pretest as a `Score`.")
+    design, groups = read_right(right, frame, context=context)
+    predictors = [Predictor(design).with_groups(groups)]
+    outcome.refuse_as_covariate(predictors[0].columns)
+    refuse_unidentified(groups, design, ~np.isnan(post))
+    if str(pre) in set(predictors[0].columns) - set(design.columns):
+        raise ValueError(
+            f"`prepost` has no group effects on the pretest {frames.show(pre)}. Remove it from "
+            "the brackets, or use `mese`, with the pretest as a `Score`."
+        )
     check_formula(design, str(pre), outcome.columns)
     treatment = read_treatment(design, frame, treatment, assignment)
     check_rule(design, treatment, assignment, reliability, within)
@@ -139,20 +154,20 @@ def prepost(
         )
         return formulas.build_design(covariates, frame, context=context)
 
-    untreated = design if treatment is None else without_treatment(right)
+    untreated = design if treatment is None else without_treatment(split_groups(right)[0])
     # Only groups that existed already have baselines of their own to regress towards.
     baseline = design if assignment == "groups" else untreated
+    own_groups = read_groups(groups.intercepts, frame)
     if reliability is not None:
-        score.refuse_conflict(frame, before, baseline.matrix, {"the outcome": post})
+        others = {"the outcome": post} | groupmates_scores(own_groups, before[:, 0])
+        score.refuse_conflict(frame, before, baseline.matrix, others)
 
-    predictors = [
-        Predictor(design),
-        Predictor(baseline, "pre_coef", "pre_design", "pre_term", reliability is not None),
-    ]
+    given = Predictor(baseline, "pre_coef", "pre_design", "pre_term", reliability is not None)
+    predictors.append(given.with_groups(own_groups, LATENT))
     with new_model() as model:
         is_observed = ~np.isnan(values).all(axis=1)
         units = Units.one_per_row(is_observed)
-        stored = {predictor.data: predictor.store() for predictor in predictors}
+        stored = predictors[0].store() | predictors[1].store()
         parameters = _add_parameters(choices, predictors[0], predictors[1], score, values, bend)
         population = Population(
             "pre",
@@ -162,11 +177,13 @@ def prepost(
             baseline.matrix,
             parameters["pre_coef"],
             parameters["pre_sd"],
+            groups=own_groups,
+            effects=parameters.get(LATENT + EFFECT),
         )
         constants = {}
         if by is not None:
             sds = Spread(by, units)
-            stored["spread"], constants = sds.stored, sds.constants
+            stored, constants = stored | sds.stored, sds.constants
             predictors.append(sds.predictor)
             parameters["residual_spread"] = sds.add(choices, "residual_spread")
             own = by if assignment == "groups" else without_treatment(" + ".join(by.blocks()))
@@ -185,7 +202,7 @@ def prepost(
 
         model.add_coord("column", [str(pre), left])
         observe(
-            PrePostLikelihood(len(design.terms), bend, limits),
+            PrePostLikelihood(len(design.terms), bend, limits, len(groups.term_labels)),
             values[is_observed],
             weights=units.weights,
             data={name: units.of(matrix) for name, matrix in stored.items()},
@@ -253,7 +270,7 @@ def _add_parameters(
     if not priors.has("coef[Intercept]"):
         # The default prior is on the posttest at the mean pretest, wherever that scale starts.
         centre = shared(centre) - (slope - middle) * shared(pre.origin)
-    return made | {
+    made |= {
         "coef": outcome.add_coefficients(
             priors, Scale(centre, unit), shift=None if overlap is None else -overlap[:-1]
         ),
@@ -262,6 +279,8 @@ def _add_parameters(
         **GAUSSIAN.add_parameters(priors, post),
         "pre_sd": priors.sd("pre_sd", pre.unit),
     }
+    made |= outcome.add_effects(priors, [unit], GAUSSIAN.residual_variance(post, made))
+    return made | baseline.add_effects(priors, [pre.unit])
 
 
 def _curve_moments(

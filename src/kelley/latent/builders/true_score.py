@@ -3,9 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pymc as pm
 
 from kelley.data import formulas, frames
+from kelley.data.groupings import read_right, refuse_unidentified
 from kelley.graph.settings import new_model
 from kelley.latent.builders.latent_model import LatentModel, bind_latents, check_latents
 from kelley.latent.likelihood import LatentLikelihood
@@ -41,6 +43,7 @@ def true_score(
     ----------
     formula
         The latent on the left and error-free terms on the right, such as `"skill ~ group"`.
+        Group effects such as `(1 | school)` may join them.
     data
         A pandas or polars frame, one row for each person. Someone whose measure is blank gets the
         distribution for their covariates.
@@ -67,7 +70,8 @@ def true_score(
     pm.Model
         With the variables `coef`, `latent_sd`, `latent_spread`, `reliability` and the measure's
         own. `Items` add `latent_skew`. With a `Score`, `paradox_gap` is each term's true gap
-        between people with the same observed score.
+        between people with the same observed score. Group effects add `group_sd`, `group_corr`,
+        `group_effect` and `icc`.
 
     Examples
     --------
@@ -87,18 +91,21 @@ def true_score(
         )
     keep_empty = frames.holds_only(data, measures[left].columns)
     frame = frames.read_frame(data, keep_empty=keep_empty, trust=trust)
-    design = formulas.build_design(right, frame, latents=measures, context=context)
-    if any(design.latent_factors):
+    design, groups = read_right(right, frame, latents=measures, context=context)
+    if any(design.latent_factors) or any(groups.latent_factors):
         raise ValueError(f"The latent {left!r} cannot be on both sides of the formula.")
     by = read_spread(spread, [design], frame, measures, context)
     latents, values = bind_latents(measures, frame)
+    refuse_unidentified(
+        groups, design, ~np.isnan(values).all(axis=1), own_noise="the latent's own spread"
+    )
     with new_model() as model:
         likelihood = LatentLikelihood(latents, (), None, (), ())
         parts = LatentModel(
             frame,
             likelihood,
             values,
-            [Predictor(design, pools_levels=True)],
+            [Predictor(design, pools_levels=True).with_groups(groups)],
             choices,
             marginalize,
             by,

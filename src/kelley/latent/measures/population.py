@@ -1,7 +1,7 @@
 """A latent's distribution over the sample, as its measure may need it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,15 +9,17 @@ import pandas as pd
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from kelley.data.groupings import Groups
 from kelley.graph.precomputed import shared
 from kelley.graph.rows import Rows, summarised
 from kelley.graph.units import Units
-from kelley.regression.linear import compressed, linear_in
+from kelley.regression.groups import DESIGN, GROUP_DATA
+from kelley.regression.linear import COLUMNS, compressed, linear_in
 
 
 @dataclass(frozen=True, eq=False)
 class Population:
-    """The latent is `conditioning @ coef`, plus a residual whose SD is `sd`."""
+    """The latent is `conditioning @ coef` and any group `effects`, plus a residual with SD `sd`."""
 
     name: str
     frame: pd.DataFrame
@@ -32,26 +34,47 @@ class Population:
 
     mean_square_ratio: Callable[[np.ndarray], Any] = lambda among: 1.0
     """Under `spread`, the residual's variance among some rows over that in the whole sample."""
+    groups: Groups = field(default_factory=Groups)
+    effects: Any = None
 
     def mean(self, among: np.ndarray) -> TensorVariable:
-        return self.units.means(self.conditioning, among) @ self.coef
+        mean = self.units.means(self.conditioning, among) @ self.coef
+        if not self.groups:
+            return mean
+        shares = (self.groups.matrix * among[:, None]).ravel() / among.sum()
+        return mean + shared(np.bincount(self.groups.index.ravel(), shares)) @ self.effects
 
-    def variance(self, among: np.ndarray, groups: np.ndarray | None = None) -> TensorVariable:
-        """Among some rows, or pooled within groups, with the covariates' part included."""
+    def variance(self, among: np.ndarray, within: np.ndarray | None = None) -> TensorVariable:
+        """Among some rows, or pooled `within` groups, with the covariates' part included."""
         if self.draws is None:
-            return self.sd**2 * self.mean_square_ratio(among) + self._explained(among, groups)
+            return self.sd**2 * self.mean_square_ratio(among) + self._explained(among, within)
         rows = np.flatnonzero(among)
-        codes = np.zeros(len(rows), int) if groups is None else groups[rows]
-        draws, sizes = self.draws[shared(rows)], np.maximum(np.bincount(codes), 1.0)
-        means = pt.zeros(len(sizes))[shared(codes)].inc(draws) / shared(sizes)
-        return ((draws - means[shared(codes)]) ** 2).mean()
+        codes = None if within is None else shared(within[rows])
+        return _variance(self.draws[shared(rows)], shared(np.ones(len(rows))), codes)
 
-    def _explained(self, among: np.ndarray, groups: np.ndarray | None) -> TensorVariable:
+    def _explained(self, among: np.ndarray, within: np.ndarray | None) -> TensorVariable:
         data = compressed({"matrix": shared(self.conditioning)}, ["matrix"])
-        if len(data) == 1 or groups is not None:
-            _, root = self.units.moments(self.conditioning, among, groups)
+        if len(data) == 1 and not self.groups:
+            _, root = self.units.moments(self.conditioning, among, within)
             return ((root @ self.coef) ** 2).sum()
+        if self.groups:
+            arrays = map(shared, (self.groups.matrix, self.groups.index))
+            data |= zip(GROUP_DATA, arrays, strict=True)
+        data |= {} if within is None else {"within": shared(within)}
         rows = Rows(shared(np.zeros(len(among))), self.units.row_weights * shared(among), data)
-        _, weights, few = summarised(rows, exact=data.keys() - {"matrix"})
-        fitted, shares = linear_in(few, "matrix", self.coef), weights / weights.sum()
-        return (shares * (fitted - (shares * fitted).sum()) ** 2).sum()
+        _, weights, few = summarised(
+            rows, exact=["matrix" + COLUMNS], shifts=[*GROUP_DATA, "within"]
+        )
+        fitted = linear_in(few, "matrix", self.coef)
+        if self.groups:
+            fitted += linear_in(few, DESIGN, self.effects)
+        return _variance(fitted, weights, few.get("within"))
+
+
+def _variance(values: TensorVariable, weights: TensorVariable, codes: Any) -> TensorVariable:
+    """Pooled within the groups that any `codes` form."""
+    shares = weights / weights.sum()
+    if codes is None:
+        return (shares * (values - (shares * values).sum()) ** 2).sum()
+    sums, masses = (pt.zeros(codes.max() + 1)[codes].inc(x) for x in (shares * values, shares))
+    return (shares * (values - (sums / pt.maximum(masses, 1e-300))[codes]) ** 2).sum()

@@ -216,7 +216,9 @@ class Score(Measure):
         if self.within is not None:
             groups, _ = frames.groups(frame, self.within)
             contrast = np.cos(np.arange(groups.max() + 1.0) ** 2)[groups]
-            if np.mean(least_squares(population.conditioning, contrast)[1] ** 2) > 1e-12:
+            has_effects = (str(self.within),) in [x.columns for x in population.groups.groupings]
+            left = least_squares(population.conditioning, contrast)[1]
+            if not has_effects and np.mean(left**2) > 1e-12:
                 # The model has no means for these groups, so convert to the whole sample's figure.
                 column = np.nan_to_num(scores)[:, None]
                 within, whole = (

@@ -9,9 +9,10 @@ import pytensor.tensor as pt
 from scipy import special
 
 from kelley.data import frames
+from kelley.graph.precomputed import shared
 from kelley.graph.settings import new_model
 from kelley.rates.builders.count_model import CountModel
-from kelley.rates.likelihood import BetaBinomial
+from kelley.rates.likelihood import BetaBinomial, predictor
 from kelley.regression.families.bernoulli import FAMILY as BERNOULLI
 
 
@@ -37,7 +38,8 @@ def beta_binomial(
     Parameters
     ----------
     formula
-        The successes on the left, and terms that describe units on the right.
+        The successes on the left, and terms that describe units on the right. Group effects such
+        as `(1 | site)` may join them.
     data
         A pandas or polars frame. A unit with only blank counts gets the prior for its covariates.
     trials
@@ -56,7 +58,8 @@ def beta_binomial(
     Returns
     -------
     pm.Model
-        With the variables `coef` and `concentration`.
+        With the variables `coef` and `concentration`. Group effects add `group_sd`, `group_corr`,
+        `group_effect` and `icc`.
 
     Examples
     --------
@@ -67,11 +70,16 @@ def beta_binomial(
     """
     parts = CountModel(formula, data, {"trials": trials, "unit": unit}, priors, trust, context)
     panel = parts.panel
-    differs = panel.design != panel.design[panel.cells[panel.unit_code, 0]]
-    if differs.any():
+    groups, names, table = parts.predictor.groups, list(parts.design.terms), panel.design
+    if groups:
+        names, table = (
+            names + 2 * groups.term_labels,
+            np.hstack([table, groups.matrix, groups.index]),
+        )
+    if (differs := table != table[panel.cells[panel.unit_code, 0]]).any():
         row, term = np.argwhere(differs)[0]
         raise ValueError(
-            f"The term {parts.design.terms[term]!r} changes within a unit, first in row "
+            f"The term {names[term]!r} changes within a unit, first in row "
             f"{frames.show(parts.frame.index[row])}. A unit has one probability, so its terms must "
             "be constant. Remove the term, or make each combination its own unit."
         )
@@ -93,8 +101,9 @@ def beta_binomial(
         # With this factor, the relative spread is about the SD of the units' log odds.
         concentration = parts.spread_prior("concentration", 1 / (pooled * (1 - pooled)))
         parts.parameters["concentration"] = concentration
+        parts.add_effects(concentration * shared(pooled), concentration * shared(1 - pooled))
         if not marginalize:
-            logit = (parts.data["design"] @ parts.parameters["coef"])[parts.data["cells"][:, 0]]
+            logit = predictor(parts.data, parts.parameters)[parts.data["cells"][:, 0]]
             alpha, beta = concentration * pt.sigmoid(logit), concentration * pt.sigmoid(-logit)
             parts.parameters["probability"] = pm.Beta("probability", alpha, beta, dims="unit")
         parts.observe(BetaBinomial())

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from kelley.data import formulas, frames
+from kelley.data.groupings import read_right, refuse_unidentified
 from kelley.data.labels import encode_index, encode_label
 from kelley.data.limits import refuse_large_data
 from kelley.graph.observed import Likelihood, observe
@@ -36,16 +38,20 @@ class CountModel:
         self.frame = frames.read_frame(data, keep_empty=keep_empty, trust=trust)
         self.priors = Priors(priors)
         self.columns = {"outcome": left, **columns}
-        self.design = formulas.build_design(right, self.frame, context=context)
-        self.predictor = Predictor(self.design)
+        self.design, groups = read_right(right, self.frame, context=context)
+        self.predictor = Predictor(self.design).with_groups(groups)
         self.panel, self.unit_labels, self.periods = read_panel(
-            self.frame, self.design.matrix, self.columns, context=context
+            self.frame, self.predictor.arrays, self.columns, context=context
         )
         self.outcome = Outcome(left, self.panel.counts, formulas.outcome_columns(left, self.frame))
-        self.outcome.refuse_as_covariate(self.design.columns)
+        self.outcome.refuse_as_covariate(self.predictor.columns)
         if not self.panel.seen.any():
             raise ValueError(f"{left!r} has no counts: every row is blank or has a size of 0.")
         refuse_large_data(self.panel.units, int(np.bincount(self.panel.unit_code).max()))
+        noise = "the differences between units, which the model has already"
+        refuse_unidentified(
+            groups, self.design, self.panel.seen, units=self.panel.unit_code, own_noise=noise
+        )
         self.parameters: dict[str, TensorVariable] = {}
 
     def store(self, centre: float) -> None:
@@ -54,11 +60,16 @@ class CountModel:
         place = np.where(panel.has_data, np.cumsum(panel.has_data) - 1, -1)
         self.units = Units(place[panel.unit_code], "unit")
         model.add_coord("slot", length=panel.cells.shape[1])
-        self.data = {"design": self.predictor.store()}
+        self.data = self.predictor.store()
         self.data |= {name: pm.Data(name, getattr(panel, name), dims="row") for name in STORED[1:]}
         del self.data["unit_code"]
         self.parameters["coef"] = self.predictor.add_coefficients(self.priors, Scale(centre, 1.0))
         self.data["cells"] = pm.Data("cells", panel.cells[panel.has_data], dims=("unit", "slot"))
+
+    def add_effects(self, *shapes: TensorVariable) -> None:
+        """Units vary on the link scale as the logarithms of gammas with these shapes do."""
+        noise = sum(map(pt.tri_gamma, shapes))
+        self.parameters |= self.predictor.add_effects(self.priors, [1.0], noise)
 
     def spread_prior(
         self, key: str, factor: float = 1.0, typical: float = 1.0, *, is_doubtful: bool = False

@@ -53,6 +53,7 @@ def gamma_poisson(
     ----------
     formula
         The count on the left and covariates on the right, such as `"crashes ~ log(traffic)"`.
+        Group effects such as `(1 | county)` may join them.
     data
         A pandas or polars frame, one row for each unit and period. A blank count is unobserved.
     exposure
@@ -85,7 +86,8 @@ def gamma_poisson(
         With `coef`, `shape`, `dispersion` (1 / shape), `reliability` (of one unit of exposure),
         `period_effect` and `drift_shape`. A treatment adds `rate_ratio`, and two rates per unit of
         exposure over the treated rows: `effect`, the treated less the untreated rate, and
-        `rebound`, the untreated less the observed baseline rate.
+        `rebound`, the untreated less the observed baseline rate. Group effects add `group_sd`,
+        `group_corr`, `group_effect` and `icc`.
 
     Examples
     --------
@@ -135,6 +137,7 @@ def gamma_poisson(
         if selected is not None:
             pm.Data("selected", picked[panel.unit_code] * 1.0, dims="row")
         shape = parameters["shape"] = _add_shape(parts)
+        parts.add_effects(shape)
         if drift:
             # Drift that is not there would make part of a real effect pass for rebound.
             parameters["drift_shape"] = parts.spread_prior(

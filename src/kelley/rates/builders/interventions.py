@@ -16,8 +16,8 @@ from kelley.graph.kernel_ops import CompiledOp
 from kelley.graph.precomputed import shared
 from kelley.kernels import counts as kernels
 from kelley.rates.builders.count_model import CountModel
-from kelley.rates.likelihood import COVARIATES, filled, log_rate
-from kelley.rates.panels import is_thin
+from kelley.rates.likelihood import filled, log_rate
+from kelley.rates.panels import covariates, is_thin
 
 
 def picked_units(parts: CountModel, selected: Hashable | None) -> np.ndarray:
@@ -45,6 +45,12 @@ def check_design(parts: CountModel, picked: np.ndarray) -> None:
     within = _within(design, periods)
     if periods.any():
         _refuse_period_terms(design[:, is_free], within[:, is_free], free_terms)
+    for grouping in parts.predictor.groups.groupings:
+        if periods.any() and not _within(grouping.codes[panel.seen, None], periods).any():
+            raise ValueError(
+                f"The groups of {frames.show(grouping.name)} change only with the period, so they "
+                "cannot be told from the period effects. Remove their term from the formula."
+            )
     if name is None:
         return
 
@@ -59,6 +65,7 @@ def check_design(parts: CountModel, picked: np.ndarray) -> None:
     if only_picked:
         needed = [f"coef[{term}]" for term in free_terms]
         needed += ["shape"] * (not (priors.has("shape") or priors.has("dispersion")))
+        needed += ["group_sd"] * (bool(parts.predictor.groups) and not priors.has("group_sd"))
         if needed:
             raise ValueError(
                 "Every unit in the frame was picked for treatment, so the rebound cannot be "
@@ -96,7 +103,7 @@ def add_effect_and_rebound(parts: CountModel, observed: TensorVariable) -> None:
     places = shared(np.flatnonzero(panel.is_treated[panel.has_data]))
     cells, weights = parts.data["cells"][places], parts.units.weights[places]
     counts, exposure = filled(observed[places], parts.data["size"][cells])
-    rows = {name: parts.data[name][cells.ravel()] for name in COVARIATES}
+    rows = {name: values[cells.ravel()] for name, values in covariates(parts.data).items()}
     predictor = log_rate(rows, parameters)
     expected = exposure * pt.exp(predictor).reshape(cells.shape)
     shape, ratio = parameters["shape"], parameters["rate_ratio"]

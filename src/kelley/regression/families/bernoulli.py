@@ -32,6 +32,9 @@ class Bernoulli(Family):
                 stacklevel=3,
             )
 
+    def residual_variance(self, values: np.ndarray, parameters: Parameters) -> Any:
+        return np.pi**2 / 3
+
     def kernel_logp(self, values: Any, predictor: Any, shape: Any, xp: Any) -> Any:
         return -functions(xp).softplus((1 - 2 * values) * predictor)
 

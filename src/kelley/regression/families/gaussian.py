@@ -21,6 +21,9 @@ class Gaussian(Family):
     ) -> dict[str, TensorVariable]:
         return {"residual_sd": priors.sd("residual_sd", self.link_scale(values)[1])}
 
+    def residual_variance(self, values: np.ndarray, parameters: Parameters) -> Any:
+        return parameters["residual_sd"] ** 2
+
     def conditions(self, parameters: Parameters) -> list[TensorVariable]:
         return [parameters["residual_sd"] >= 0]
 

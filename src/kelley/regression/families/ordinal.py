@@ -17,6 +17,7 @@ from kelley.data.labels import decode_label, encode_label
 from kelley.graph.special import as_data, functions
 from kelley.kernels import outcomes
 from kelley.regression.family import Family, KernelForm, Parameters
+from kelley.regression.linear import element
 from kelley.regression.ordered import add_ordered
 from kelley.regression.priors import Priors
 
@@ -76,6 +77,9 @@ class Ordinal(Family):
     def regress(self, values: np.ndarray, matrix: np.ndarray, **options: Any) -> Regression:
         return regress_ordinal(values, matrix, **options)
 
+    def residual_variance(self, values: np.ndarray, parameters: Parameters) -> Any:
+        return np.pi**2 / 3
+
     def link_scale(self, values: np.ndarray) -> tuple[float, float]:
         return 0.0, 1.0
 
@@ -101,10 +105,12 @@ class Ordinal(Family):
         # The lowest category has no lower cutpoint, so it is turned round.
         sign, lower = (
             xp.where(category > 0, 1.0, -1.0),
-            _take(cutpoints, xp.maximum(category - 1, 0)),
+            element(cutpoints, xp.maximum(category - 1, 0)),
         )
-        constant = _take(xp.log(-xp.expm1(-widths)), category)
-        return KernelForm(sign * (offset - lower), sign * slope, _take(widths, category), constant)
+        constant = element(xp.log(-xp.expm1(-widths)), category)
+        return KernelForm(
+            sign * (offset - lower), sign * slope, element(widths, category), constant
+        )
 
     def kernel_logp(self, values: Any, predictor: Any, shape: Any, xp: Any) -> Any:
         return -functions(xp).softplus(-predictor) - functions(xp).softplus(predictor - shape)
@@ -119,11 +125,6 @@ class Ordinal(Family):
     ) -> np.ndarray:
         liability = rng.logistic(predictor)
         return np.take(self.levels, sum(liability > cut for cut in parameters["cutpoint"]))
-
-
-def _take(by_category: Any, category: Any) -> Any:
-    """By person; and by draw too, if given the shape (category, draw, 1)."""
-    return by_category[category] if by_category.ndim == 1 else by_category[category, :, 0].T
 
 
 FAMILY = Ordinal()

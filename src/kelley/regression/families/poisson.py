@@ -10,6 +10,7 @@ from pytensor.tensor import TensorVariable
 
 from kelley.classical.glm import POISSON
 from kelley.graph.coordinates import transformed
+from kelley.graph.precomputed import shared
 from kelley.graph.special import for_distinct, functions, log_rising
 from kelley.kernels import outcomes
 from kelley.regression.family import Family, KernelForm, Parameters
@@ -23,9 +24,14 @@ class Poisson(Family):
     """The textbook case, with the dispersion fixed at 0."""
 
     name, textbook, kernel = "poisson", POISSON, outcomes.POISSON
+    own_noise: str | None = None
 
     def settled(self, left: str, frame: pd.DataFrame, priors: Priors) -> Family:
         return Poisson() if priors.removes("dispersion") else NegativeBinomial()
+
+    def residual_variance(self, values: np.ndarray, parameters: Parameters) -> Any:
+        """Of a lognormal with the relative variance of a count at the mean."""
+        return pt.log1p(shared(1 / np.nanmean(values)) + parameters.get("dispersion", 0.0))
 
     def can_explain(self, seen: np.ndarray) -> bool:
         return bool(seen.any())
@@ -49,6 +55,7 @@ class Poisson(Family):
 
 class NegativeBinomial(Poisson):
     name, kernel = "negbinomial", outcomes.NEGATIVE_BINOMIAL
+    own_noise = "the overdispersion, which the model has already"
 
     def add_parameters(
         self, priors: Priors, values: np.ndarray, centre: Any = 0.0

@@ -31,14 +31,25 @@ _MARKERS = "os^Dv<>P"
 
 
 def true_values(
-    idata: xr.DataTree, *, by: Any = None, name: str | None = None, **passed_again: Any
+    idata: xr.DataTree,
+    *,
+    by: Any = None,
+    name: str | None = None,
+    of: str | None = None,
+    **passed_again: Any,
 ) -> PlotCollection:
     """True against observed values, with the line on which they would be equal.
 
     `by` colours groups: a covariate's name, or one label for each row. By default it is the first
     covariate that forms at most eight groups. Large groups show an even spread of their people,
     and a few of each have their interval.
+
+    With `of`, a caterpillar plot: every group's effect and its interval, from lowest to highest.
     """
+    if of is not None:
+        if by is not None:
+            raise ValueError("`by` colours people, and `of` draws groups. Give one of them.")
+        return _caterpillar(values.true_values(idata, name=name, of=of, **passed_again), of, name)
     fit = read_fit(idata, **passed_again)
     name = fit.true_value_name(name)
     table = fit.true_values(name, None)
@@ -117,6 +128,27 @@ def shrinkage(idata: xr.DataTree, *, show: int = 20, **options: Any) -> PlotColl
     trim_axis(panel, "x", table["observed"], heights, keep=table[["lower", "upper"]])
     panel.set_xlabel("Value")
     legend(collection, columns=3)
+    return collection
+
+
+def _caterpillar(table: pd.DataFrame, of: str, name: str | None) -> PlotCollection:
+    table = table.sort_values("mean", kind="stable")
+    places, size = np.arange(1, len(table) + 1), min(1.0, (60 / len(table)) ** 0.5)
+    collection, [panel] = panels(size=(7.2, 4.2))
+    is_clear = ((table["lower"] > 0) | (table["upper"] < 0)).to_numpy()
+    for rows, color, label in ((is_clear, MODEL, "excludes 0"), (~is_clear, MUTED, "holds 0")):
+        if rows.any():
+            own = table[rows]
+            panel.vlines(places[rows], own["lower"], own["upper"], color, alpha=0.7, lw=1.5 * size)
+            panel.plot(
+                places[rows], own["mean"], "o", color=color, ms=4 * size, label=f"interval {label}"
+            )
+    panel.axhline(0, color="black", linewidth=0.8, linestyle="--")
+    panel.set_ylabel(literal(f"Effect on {name or 'the outcome'}", lines=1))
+    panel.set_xlabel(f"{literal(of, lines=1)}, from lowest to highest")
+    if len(table) <= _MOST_BARS:
+        panel.set_xticks(places, [literal(x, 16, 1) for x in table.index], rotation=90)
+    legend(collection, columns=2)
     return collection
 
 
