@@ -62,6 +62,17 @@ def pupils():
     return frame.assign(tutored=(frame["score"] < 90).astype(int))
 
 
+def schools():
+    """Twenty schools that differ in intake and in effect, two of them with one pupil."""
+    frame, rng = people(), np.random.default_rng(9)
+    level = np.append([0, 1], rng.integers(2, 20, len(frame) - 2))
+    intake, effect = rng.normal(size=(2, 20))[:, level]
+    frame["school"] = [f"s{number:02}" for number in level[::-1]]
+    frame["score"] += 6 * intake[::-1]
+    frame["y"] += (0.3 * intake + 0.4 * effect)[::-1]
+    return frame
+
+
 def sites(n=150):
     rng = np.random.default_rng(5)
     frame = pd.DataFrame({"age": rng.normal(30, 5, n), "hours": rng.uniform(2, 6, n)})
@@ -70,13 +81,20 @@ def sites(n=150):
     frame["trials"] = rng.integers(20, 60, n)
     frame["successes"] = rng.binomial(frame["trials"], rate / (rate + 6)).astype(float)
     frame.loc[:2, ["events", "successes"]] = np.nan
-    return frame
+    return frame.assign(county=np.arange(n) % 12)
 
 
 def machines():
     options = {"baseline": {1: 0.5, 2: 0.5}, "shape": 2, "mean": 12, "drift_shape": 8}
     frame = kl.simulate.fleet(80, share_treated=0.2, rate_ratio=0.7, seed=6, **options)
     return frame.assign(age=20.0 + frame["unit"] % 5, hours=frame["exposure"])
+
+
+def colleges(size=400, seed=5):
+    """They grade differently, and the rejected have none."""
+    frame = kl.simulate.admissions(size, selection_rate=0.4, seed=seed)
+    college = pd.Series(np.arange(size) % 10).where(frame["gpa"].notna())
+    return frame.assign(college=college, gpa=frame["gpa"] + frame["gpa"].std() * np.sin(college))
 
 
 def _new_exposure(frame):
@@ -110,6 +128,9 @@ _LEVELS = tuple(
     for key in ("coef", "skill_conditioning_coef")
     for end in ("", "_level_sd")
 )
+
+_GROUPS = ("group_sd", "group_effect", "icc")
+_LATENT_GROUPS = ("latent_group_sd", "latent_group_effect")
 
 ALL_CASES = {
     "gamma_poisson": Case(
@@ -199,6 +220,122 @@ ALL_CASES = {
         _VALUES,
         lambda frame: _new_units(frame).assign(score=frame["score"] / 50),
         {"skill": 50, "focal": 1, "age": 1 / 12},
+        is_slow=True,
+    ),
+    "mese_groups": Case(
+        schools,
+        lambda frame, **more: kl.mese(
+            "y ~ skill + between(skill) + focal + age + (1 | school)",
+            frame,
+            latent=_score(),
+            **more,
+        ),
+        (
+            *_MESE,
+            *_GROUPS,
+            *_LATENT_GROUPS,
+            "latent_group_mean",
+            "error_sd",
+            "residual_sd",
+            "residual_spread",
+        ),
+        _VALUES,
+        _new_units,
+        {"skill": 100, "between(skill)": 100, "focal": 100, "age": 100 / 12},
+        is_slow=True,
+    ),
+    "mese_group_slopes": Case(
+        schools,
+        lambda frame, **more: kl.mese(
+            "passed ~ skill + age + (skill + age | school)",
+            frame,
+            latent=_items(),
+            family="bernoulli",
+            **more,
+        ),
+        (
+            *(
+                x
+                for x in (*_MESE, *_ITEM, *_SHAPE, *_GROUPS, *_LATENT_GROUPS)
+                if x != "latent_spread"
+            ),
+            *("group_corr", "centred_group_sd", "centred_group_corr"),
+        ),
+        _VALUES,
+        _new_units,
+        {"skill": 1, "age": 1 / 12},
+        is_slow=True,
+    ),
+    "true_score_groups": Case(
+        schools,
+        lambda frame, **more: kl.true_score(
+            "skill ~ focal + age + (1 | school)", frame, latent=_score(), **more
+        ),
+        (*_LATENT, *_GROUPS, "error_sd", "paradox_gap"),
+        _VALUES,
+        lambda frame: _new_units(frame).assign(score=frame["score"] / 50),
+        {"focal": 1 / 50, "age": 1 / 600},
+        is_slow=True,
+    ),
+    "prepost_groups": Case(
+        schools,
+        lambda frame, **more: kl.prepost(
+            "y ~ focal + age + (1 | school)",
+            frame,
+            pre="score",
+            treatment="focal",
+            assignment="groups",
+            reliability=0.8,
+            **more,
+        ),
+        (
+            "pre_slope",
+            "residual_sd",
+            "pre_coef",
+            "pre_sd",
+            "error_sd",
+            *_SPREAD,
+            *_CHANGE,
+            *_GROUPS,
+            *_LATENT_GROUPS,
+        ),
+        (),
+        lambda frame: _new_units(frame).assign(score=frame["score"] / 50 + 2000),
+        {"focal": 100, "age": 100 / 12},
+        has_explicit_form=False,
+        is_slow=True,
+    ),
+    "gamma_poisson_groups": Case(
+        sites,
+        lambda frame, **more: kl.gamma_poisson(
+            "events ~ age + (1 | county)", frame, exposure="hours", **more
+        ),
+        (*_RATE, *_GROUPS),
+        (*_VALUES, "rank"),
+        _new_exposure,
+        {"age": 1 / 12},
+        is_slow=True,
+    ),
+    "beta_binomial_groups": Case(
+        sites,
+        lambda frame, **more: kl.beta_binomial(
+            "successes ~ age + (1 | county)", frame, trials="trials", **more
+        ),
+        ("concentration", *_GROUPS),
+        (*_VALUES, "rank"),
+        _new_exposure,
+        {"age": 1 / 12},
+        is_slow=True,
+    ),
+    "range_restriction_groups": Case(
+        colleges,
+        lambda frame, **more: kl.range_restriction(
+            "gpa ~ test + grades + (1 | college)", frame, **more
+        ),
+        (*_VALIDITY, *_GROUPS, "residual_sd", "outcome_mean", "outcome_sd"),
+        ("plausible_values",),
+        lambda frame: frame.assign(gpa=frame["gpa"] * 100, test=frame["test"] * 12 + 2000),
+        {"test": 100 / 12, "grades": 100},
         is_slow=True,
     ),
     "prepost_curve": Case(

@@ -28,7 +28,9 @@ def evaluate(model, outputs, point=None):
 def total_and_gradient(model, point, logp=None):
     """Of the log-likelihood as samplers see it, or of another graph."""
     logp = rewrite_pregrad(model.logp(model.observed_RVs)) if logp is None else logp
-    total, *gradients = evaluate(model, [logp, *pt.grad(logp, model.value_vars)], point)
+    total, *gradients = evaluate(
+        model, [logp, *pt.grad(logp, model.value_vars, disconnected_inputs="ignore")], point
+    )
     return total, np.concatenate([gradient.ravel() for gradient in gradients])
 
 

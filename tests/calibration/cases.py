@@ -54,6 +54,14 @@ def mese_many_levels():
     return kl.mese("y ~ skill + C(school)", frame, latent=latent, priors=priors)
 
 
+def mese_groups(right, family="gaussian"):
+    frame = sample().assign(school=lambda x: x.index % 12, area=lambda x: x.index % 5)
+    priors = MODERATE | {"conditioning_coef[Intercept]": UNIT_NORMAL}
+    latent = {"skill": kl.Score("first", se=0.6, bounds=None)}
+    formula = f"{OUTCOMES[family]} ~ skill + {right}"
+    return kl.mese(formula, frame, latent=latent, family=family, priors=priors, spread="1")
+
+
 def true_score_items():
     return kl.true_score(
         "skill ~ focal", sample(), latent={"skill": kl.Items(SIX, SIX_KINDS, SIX_TABLE, 1)}
@@ -95,6 +103,10 @@ CASES = {
     "mese_two_scores": mese_two_scores,
     "mese_ceiling": mese_ceiling,
     "mese_many_levels": mese_many_levels,
+    "mese_contextual": partial(mese_groups, "between(skill) + focal + (1 | school)"),
+    "mese_group_slopes": partial(mese_groups, "focal + (skill | school)"),
+    "mese_crossed_binary": partial(mese_groups, "(1 | school) + (1 | area)", "bernoulli"),
+    "gamma_poisson_groups": partial(contract_model, "gamma_poisson_groups", **COUNTS),
     "true_score_fixed_items": true_score_items,
     "true_score_replicates": true_score_replicates,
     "prepost_random": partial(prepost, "random"),

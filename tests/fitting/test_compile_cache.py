@@ -33,7 +33,7 @@ def test_new_data_of_another_size_reuse_the_code_but_not_the_numbers():
     models = [model(50, 1), model(700, 2)]
     models.append(pm.observe(models[0], {"observed": np.linspace(50, 150, 50)[:, None]}))
     targets = list(map(Target, models))
-    assert targets[0].function is targets[1].function is targets[2].function
+    assert targets[0].compiled is targets[1].compiled is targets[2].compiled
     for target, own in zip(targets, models, strict=True):
         point = jittered(own)
         logp, gradient = target(np.concatenate([np.ravel(point[v.name]) for v in own.value_vars]))

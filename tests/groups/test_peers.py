@@ -80,7 +80,8 @@ def test_coefficients_sds_and_effects_agree_with_the_peer(name):
             .sel(group_term=labels)
             .quantile([0.1, 0.9], ("chain", "draw"))
         )
-        assert ((low < sds) & (sds < high)).all()
+        # No interval reaches an estimate on the boundary.
+        assert (((low < sds) | np.less(sds, 1e-3)) & (sds < high)).all()
     if "first_effects" in peer and name != "pastes":
         table = kl.true_values(idata, of=next(iter(peer["sds"]))).rename(index=str)
         table = table.loc[list(peer["first_effects"])]

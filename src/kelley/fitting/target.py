@@ -11,7 +11,6 @@ import pytensor.tensor as pt
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.replace import graph_replace, vectorize_graph
 from pytensor.graph.traversal import ancestors
-from pytensor.link.numba.dispatch.basic import numba_njit
 
 from kelley.data.limits import refuse_many_draws
 from kelley.fitting import c_function
@@ -70,7 +69,8 @@ class Target:
                 if variable.owner is not None and isinstance(variable.owner.op, CompiledOp):
                     variable.owner.op.kernel.link()
             key = fingerprint([*self.parameters, *data], [logp], model.check_bounds)
-            self.function = c_function.logp_function(
+            self.function = c_function.calling_function()
+            self.compiled = c_function.logp_function(
                 self.parameters, data, key, lambda: self._compile(data, logp)
             )
         self._origin = np.zeros(self.size)
@@ -92,7 +92,7 @@ class Target:
     def table(self, centre: np.ndarray, root: np.ndarray | None) -> np.ndarray:
         """What makes `function` a function of `z`, where the point is `centre + root @ z`."""
         root = _NO_ROOT if root is None else root
-        return c_function.address_table(centre, root, self.shapes, self._arrays)
+        return c_function.address_table(self.compiled, centre, root, self.shapes, self._arrays)
 
     def evaluate(self, outputs: Sequence[Any], points: np.ndarray) -> list[np.ndarray]:
         """Graphs of `parameters` at each row of `points`."""
@@ -142,5 +142,10 @@ class Target:
                 mode="NUMBA",
                 on_unused_input="ignore",
             )
-        # Only compiled code calls it, so it needs no wrapper for Python, which is slow to build.
-        return numba_njit(function.vm.jit_fn.py_func)
+        # PyTensor wraps a graph that it can cache in a function that only calls it.
+        outer = function.vm.jit_fn.py_func
+        return (
+            outer.__globals__["jitable_func"].py_func
+            if "jitable_func" in outer.__code__.co_names
+            else outer
+        )
