@@ -197,24 +197,26 @@ def test_the_default_prior_is_the_same_from_any_origin_and_unit():
 @given(st.integers(0, 2**32), st.integers(1, 4))
 def test_the_kernel_gives_the_conditional_normal_and_its_gradient(seed, size):
     rng = np.random.default_rng(seed)
-    standard, pull, on_z = rng.normal(size=(3, 5, size))
+    standard, peak, on_z = rng.normal(size=(3, 5, size))
     root, halves = rng.normal(size=(size, size)), rng.normal(size=(5, size, size))
     information = halves @ halves.mT
-    flat = information.reshape(5, -1)
-    z, log_jacobian = conditional(standard, pull, root, flat)
+    flat = halves.reshape(5, -1)
+    z, log_jacobian = conditional(standard, peak, root, flat)
     precision = np.eye(size) + root.T @ information @ root
-    deviation = z - np.linalg.solve(precision, (pull @ root)[..., None])[..., 0]
+    deviation = (
+        z - np.linalg.solve(precision, (np.matvec(information, peak) @ root)[..., None])[..., 0]
+    )
     np.testing.assert_allclose(
         np.vecdot(deviation, np.matvec(precision, deviation)), np.vecdot(standard, standard)
     )
     assert log_jacobian == pytest.approx(-np.linalg.slogdet(precision)[1].sum() / 2)
 
     def height(*arrays):
-        z, log_jacobian = conditional(*arrays, flat)
+        z, log_jacobian = conditional(*arrays)
         return (on_z * z).sum() + 0.7 * log_jacobian
 
-    arrays = [standard, pull, root]
-    gradients = conditional_pullback(z, pull, root, flat, on_z, np.array([0.7]))
+    arrays = [standard, peak, root, flat]
+    gradients = conditional_pullback(z, peak, root, flat, on_z, np.array([0.7]))
     moves = [1e-6 * rng.normal(size=x.shape) for x in arrays]
     up, down = (height(*(x + s * m for x, m in zip(arrays, moves, strict=True))) for s in (1, -1))
     expected = sum((g * m).sum() for g, m in zip(gradients, moves, strict=True))

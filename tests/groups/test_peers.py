@@ -82,7 +82,8 @@ def test_coefficients_sds_and_effects_agree_with_the_peer(name):
         )
         # No interval reaches an estimate on the boundary.
         assert (((low < sds) | np.less(sds, 1e-3)) & (sds < high)).all()
-    if "first_effects" in peer and name != "pastes":
+    # The peer spells the casks' labels otherwise, and gives every herd an effect of 0.
+    if "first_effects" in peer and name not in ("pastes", "herds"):
         table = kl.true_values(idata, of=next(iter(peer["sds"]))).rename(index=str)
         table = table.loc[list(peer["first_effects"])]
         np.testing.assert_array_less(

@@ -40,10 +40,13 @@ def means(idata):
 
 def test_the_phantom_effect_is_the_mixed_models_and_not_ours():
     table = kl.compare_estimators(fitted()[1]).set_index(["estimator", "quantity"])
-    z = (table["estimate"] / table["se"]).xs("between(prior)", level=1)
-    assert abs(z["model"]) < 2.5 < 4 < z["mixed model"]
-    slope = table.xs("prior", level=1)
+    context, slope = (table.xs(term, level=1) for term in ("between(prior)", "prior"))
     within = 0.85**2 / (0.85**2 + studies.ERROR_SD**2)
+    # The reliability of a mean of 20 scores, where the intakes' variance is 0.27.
+    between = 1 - studies.ERROR_SD**2 / (20 * 0.27 + 0.85**2 + studies.ERROR_SD**2)
+    for name, truth in {"model": 0.0, "mixed model": 0.7 * (between - within)}.items():
+        assert abs(context["estimate"][name] - truth) < 3 * context["se"][name]
+    assert context["lower"]["model"] < 0 < context["lower"]["mixed model"]
     for name, truth in {"model": 0.7, "mixed model": 0.7 * within}.items():
         assert abs(slope["estimate"][name] - truth) < 3 * slope["se"][name]
     assert table["estimate"]["model", "group_sd[1|school]"] == pytest.approx(0.25, abs=0.06)

@@ -10,6 +10,7 @@ MOST_RHAT = 1.01
 LEAST_ESS_PER_CHAIN = 100
 MOST_SHARE_CUT_SHORT = 0.05
 _MOST_ELEMENTS = 20
+_BY_GROUP = ("group_level", "between_level")
 
 
 class ConvergenceWarning(UserWarning):
@@ -19,7 +20,7 @@ class ConvergenceWarning(UserWarning):
 def diagnose(posterior: xr.Dataset, stats: xr.Dataset, skipped: Collection[str]) -> list[str]:
     """The problems of a run, over every variable that varies except the `skipped` ones."""
     chains, draws = posterior.sizes["chain"], posterior.sizes["draw"]
-    rhats, sizes = {}, {}
+    rhats, limits, sizes = {}, {}, {}
     for name, variable in posterior.data_vars.items():
         values = variable.to_numpy().reshape(chains, draws, -1).astype(float, copy=False)
         varies = np.isfinite(values).all(axis=(0, 1)) & (np.ptp(values, axis=(0, 1)) > 0)
@@ -29,6 +30,9 @@ def diagnose(posterior: xr.Dataset, stats: xr.Dataset, skipped: Collection[str])
         with np.errstate(all="ignore"):
             sizes[name] = array_stats.ess(values, method="bulk").min()
             rhats[name] = array_stats.rhat(values).max() if chains > 1 else 1.0
+        # The largest of many groups' R-hats is high by chance, by as much as this.
+        is_by_group = str(variable.dims[-1]).endswith(_BY_GROUP)
+        limits[name] = 1 + (MOST_RHAT - 1) * (max(1, np.log10(varies.sum())) if is_by_group else 1)
 
     problems = []
     if divergences := int(stats["diverging"].sum()):
@@ -42,11 +46,11 @@ def diagnose(posterior: xr.Dataset, stats: xr.Dataset, skipped: Collection[str])
             f"{share:.0%} of the trajectories were cut short at the largest tree depth, so the "
             "chains may have missed part of the posterior. Raise `max_treedepth`."
         )
-    if unmixed := [name for name, rhat in rhats.items() if not rhat <= MOST_RHAT]:
+    if unmixed := [name for name, rhat in rhats.items() if not rhat <= limits[name]]:
         problems.append(
             f"R-hat is above {MOST_RHAT} for {', '.join(map(str, unmixed))} (largest "
-            f"{max(rhats.values()):.4f}): the chains disagree. Raise `draws` and `tune`, and check "
-            "that the data identify these parameters."
+            f"{max(rhats[name] for name in unmixed):.4f}): the chains disagree. Raise `draws` and "
+            "`tune`, and check that the data identify these parameters."
         )
     if scarce := [name for name, size in sizes.items() if size < LEAST_ESS_PER_CHAIN * chains]:
         problems.append(

@@ -36,7 +36,10 @@ class Block:
     earlier: tuple[np.ndarray, np.ndarray]
     """The pairs of its effects and earlier blocks' that share a unit."""
     arrays: dict[str, np.ndarray]
-    """The approximation, which is filled in place. While it is zero, `z` is the coordinates."""
+    """The approximation, linear in the other parameters and in earlier blocks' effects.
+
+    It is filled in place. While it is zero, `z` is the coordinates.
+    """
     z: Any = None
 
     @property
@@ -93,9 +96,10 @@ class EffectCoordinates:
         ]
         earlier = sparse.hstack([sparse.csr_array((levels * width, 0)), *overlaps]).nonzero()
         arrays = {
-            "pull": np.zeros(levels * width),
-            "information": np.zeros((levels, width**2)),
-            "on_others": np.zeros((levels * width, size)),
+            "peak": np.zeros(levels * width),
+            "peak_slopes": np.zeros((size, levels * width)),
+            "factor": np.zeros(levels * width**2),
+            "factor_slopes": np.zeros((size, levels * width**2)),
             "on_earlier": np.zeros(len(earlier[0])),
         }
         start = self.blocks[-1].span.stop if self.blocks else 0
@@ -106,12 +110,13 @@ class EffectCoordinates:
     def _map(self, block: Block, others: TensorVariable, before: Sequence[Any]) -> None:
         arrays = {name: shared(array) for name, array in block.arrays.items()}
         block.arrays = {name: x.get_value(borrow=True) for name, x in arrays.items()}
-        pull = arrays["pull"] - arrays["on_others"] @ others
+        peak, factor = (arrays[x] + others @ arrays[f"{x}_slopes"] for x in ("peak", "factor"))
         if before:
             own, earlier = (shared(at.astype(np.int64)) for at in block.earlier)
-            pull = pull[own].inc(-arrays["on_earlier"] * pt.concatenate(before)[earlier])
+            peak = peak[own].inc(-arrays["on_earlier"] * pt.concatenate(before)[earlier])
+        width = block.shape[1]
         block.z, log_jacobian = ConditionalEffectsOp()(
-            block.coordinates, pull.reshape((-1, block.shape[1])), block.root, arrays["information"]
+            block.coordinates, peak.reshape((-1, width)), block.root, factor.reshape((-1, width**2))
         )
         self.log_jacobian += log_jacobian
 

@@ -6,6 +6,7 @@ are moved together, so nested groups of any number take one gradient for each of
 
 from collections.abc import Sequence
 from itertools import combinations
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import optimize, sparse
@@ -14,40 +15,46 @@ from kelley.fitting.effects import Block
 from kelley.fitting.target import Target
 from kelley.fitting.whitening import MOST_PARAMETERS, Density, Whitening, climb, whiten
 
-_ROUNDS, _LEAST_GAIN, _STEP = 12, 0.5, 1e-4
+_ROUNDS, _LEAST_GAIN, _STEP, _RIDGE = 12, 0.5, 1e-4, 0.02
+_MOST_GRADIENTS = 4000
+type _Sparse = sparse.csr_array
+
+
+class _Point(NamedTuple):
+    """The other parameters, with each block's root there and its inverse."""
+
+    others: np.ndarray
+    roots: Sequence[np.ndarray]
+    inverses: Sequence[np.ndarray]
+    ridges: Sequence[np.ndarray]
+    """A little of the prior's precision, which gives even a flat log-likelihood a peak."""
 
 
 def whiten_with_effects(target: Target) -> Whitening:
     """Its `root` covers the leading parameters, and is empty where they have no useful mode."""
-    blocks = target.blocks
-    count, signs = (
-        target.size - blocks[-1].span.stop,
-        np.random.default_rng(0).choice([-1.0, 1.0], target.size),
-    )
+    blocks, signs = target.blocks, np.random.default_rng(0).choice([-1.0, 1.0], target.size)
+    count = target.size - blocks[-1].span.stop
     others, z = target.start[:count], np.zeros(blocks[-1].span.stop)
-    curvature = _Curvature(target)
+    approximation, density = _Approximation(target), _averaged(target, signs[count:])
     with np.errstate(all="ignore"):
-        density = _averaged(target, signs[count:])
         for _ in range(_ROUNDS):
-            if not curvature.settle(others, z):
+            if not approximation.near(others, z) or not count:
                 break
             height = density(others)[0]
-            others = climb(density, Whitening(others, np.eye(count))).mode if count else others
-            z = curvature.centres(others)
+            others = climb(density, Whitening(others, np.eye(count))).mode
+            [z] = approximation.centres(others[None])
             if not density(others)[0] - height > _LEAST_GAIN:
                 break
+        rough = whiten(density, others) if 0 < count <= MOST_PARAMETERS else None
+        point = np.append(others if rough is None else rough.mode, np.zeros(len(z)))
+        if rough is None:
+            return Whitening(point, np.empty((0, 0)))
+        approximation.across(rough)
     # Crossed groupings trade their means with each other, which no one level shows.
     size = count + blocks[-1].start * _is_crossed(blocks)
     size = size if size <= MOST_PARAMETERS else count
-    point = np.append(others, np.zeros(len(z)))
-    found = (
-        whiten(_averaged(target, signs[size:]), point[:size])
-        if 0 < size <= MOST_PARAMETERS
-        else None
-    )
-    if found is None:
-        return Whitening(point, np.empty((0, 0)))
-    return Whitening(np.append(found.mode, point[size:]), found.root)
+    found = whiten(_averaged(target, signs[size:]), point[:size]) or rough
+    return Whitening(np.append(found.mode, point[len(found.mode) :]), found.root)
 
 
 def _averaged(target: Target, signs: np.ndarray) -> Density:
@@ -70,7 +77,9 @@ def _is_crossed(blocks: Sequence[Block]) -> bool:
     )
 
 
-class _Curvature:
+class _Approximation:
+    """Fills in the blocks' arrays. Effects are in their own units here, except where called `z`."""
+
     def __init__(self, target: Target) -> None:
         self.target, self.blocks = target, target.blocks
         self._roots = target.evaluator([block.root for block in self.blocks])
@@ -78,78 +87,123 @@ class _Curvature:
         self._moves = [_moves(self.blocks[at:]) for at in range(len(self.blocks))]
 
     def centres(self, others: np.ndarray) -> np.ndarray:
-        point = np.append(others, np.zeros(self.blocks[-1].span.stop))
-        return np.concatenate(self._z(point[None]), axis=1)[0]
+        """`z` at the coordinates' origin, for each row of other parameters."""
+        return np.concatenate(self._z(self._padded(others)), axis=1)
 
-    def settle(self, others: np.ndarray, z: np.ndarray) -> bool:
-        """Approximate at these parameters and the effects' mode near `z`, if that is finite."""
-        for block in self.blocks:
-            for array in block.arrays.values():
-                array[...] = 0
-        z, count = self._mode(others, z), len(others)
-        steps = _STEP * np.maximum(np.abs(others), 1)
-        moved = others + np.vstack([np.zeros(count), np.diag(steps)])
-        roots = self._roots(np.hstack([moved, np.zeros((count + 1, len(z)))]))
-        inverses = [np.linalg.pinv(np.nan_to_num(root)) for root in roots]
-        effects = self._times([root[0] for root in roots], z)
+    def near(self, others: np.ndarray, z: np.ndarray) -> bool:
+        """Approximate at the effects' mode near `z`, with their curvature held as it is there."""
+        self._clear()
+        steps = np.diag(_STEP * np.maximum(np.abs(others), 1))
+        points = self._points(others + np.vstack([0 * others, steps]))
+        effects = self._times(points[0].roots, self._mode(others, z))
+        lower = self._curvature(points[0], effects)
+        centre, *moved = (self._eliminate(x, effects, lower) for x in points)
+        return self._fill(others, centre, [np.subtract(x[0], centre[0]) for x in moved], steps)
 
-        def slope(at: int, effects: np.ndarray) -> np.ndarray:
-            """Of the log-likelihood, on the effects in their own units."""
-            z = self._times([inverse[at] for inverse in inverses], effects)
-            gradient = self.target(np.append(moved[at], z))[1][count:] + z
-            return self._times([inverse[at].T for inverse in inverses], gradient)
+    def across(self, posterior: Whitening) -> None:
+        """Approximate over one posterior SD each way, with the curvature's change too."""
+        others, steps = posterior.mode, posterior.root.T
+        rows = others + np.vstack([0 * others, steps, -steps])
+        moves = sum(len(own) * x.shape[1] for x, own in zip(self.blocks, self._moves, strict=True))
+        if len(rows) * moves > _MOST_GRADIENTS:
+            return
+        points, centres = self._points(rows), self.centres(rows)
+        saved, results = self._clear(), []
+        for point, z in zip(points, centres, strict=True):
+            effects = self._times(point.roots, z)
+            results.append(self._eliminate(point, effects, self._curvature(point, effects)))
+        changes = np.subtract(*np.split(np.array([x[0] for x in results[1:]]), 2)) / 2
+        if not self._fill(others, results[0], changes, steps):
+            for array, values in saved:
+                array[...] = values
 
-        base, on_others = slope(0, effects), np.empty((len(z), count))
-        for at, step in enumerate(steps):
-            on_others[:, at] = (base - slope(at + 1, effects)) / step
-        cells = []
-        for block, root, moves in zip(self.blocks, roots, self._moves, strict=True):
-            for column, sd in enumerate(np.linalg.norm(root[0], axis=1)):
-                for levels, reached, sources in moves if sd > 0 else ():
-                    shifted = effects.copy()
-                    shifted[block.start + levels * block.shape[1] + column] += _STEP * sd
-                    change = (base - slope(0, shifted))[reached] / (_STEP * sd)
-                    cells.append((change, reached, block.start + sources * block.shape[1] + column))
-        if not cells:
-            return False
+    def _points(self, others: np.ndarray) -> list[_Point]:
+        roots = [np.nan_to_num(root) for root in self._roots(self._padded(others))]
+        inverses = list(map(np.linalg.pinv, roots))
+        ridges = [_RIDGE * inverse[0].T @ inverse[0] for inverse in inverses]
+        by_point = (zip(*x, strict=True) for x in (roots, inverses))
+        return [_Point(*parts, ridges) for parts in zip(others, *by_point, strict=True)]
+
+    def _slope(self, point: _Point, effects: np.ndarray) -> np.ndarray:
+        """Of the log-likelihood."""
+        z = self._times(point.inverses, effects)
+        gradient = self.target(np.append(point.others, z))[1][len(point.others) :] + z
+        return self._times([inverse.T for inverse in point.inverses], gradient)
+
+    def _curvature(self, point: _Point, effects: np.ndarray) -> _Sparse:
+        """The log-likelihood's, within each level and with the later blocks."""
+        base = self._slope(point, effects)
+        cells = [(np.empty(0), np.empty(0, int), np.empty(0, int))]
+        for block, root, own in zip(self.blocks, point.roots, self._moves, strict=True):
+            for column, sd in enumerate(np.linalg.norm(root, axis=1)):
+                for levels, reached, sources in own if sd > 0 else ():
+                    shifted, first, width = effects.copy(), block.start + column, block.shape[1]
+                    shifted[first + levels * width] += _STEP * sd
+                    change = (base - self._slope(point, shifted))[reached] / (_STEP * sd)
+                    cells.append((change, reached, first + sources * width))
         values, *places = map(np.concatenate, zip(*cells, strict=True))
-        if not (np.isfinite(values).all() and np.isfinite(on_others).all()):
-            return False
-        lower = sparse.csr_array((values, tuple(places)), (len(z), len(z)))
-        self._eliminate(lower, on_others, base, others, effects, [root[0] for root in roots])
-        return True
+        return sparse.csr_array((np.nan_to_num(values), tuple(places)), (len(effects),) * 2)
 
     def _eliminate(
-        self,
-        lower: sparse.csr_array,
-        on_others: np.ndarray,
-        slope: np.ndarray,
-        others: np.ndarray,
-        effects: np.ndarray,
-        roots: Sequence[np.ndarray],
-    ) -> None:
-        """Fill in each block, from the last, and integrate it out of those before it."""
-        for block, root in zip(self.blocks[::-1], roots[::-1], strict=True):
+        self, point: _Point, effects: np.ndarray, lower: _Sparse
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
+        """From the last block to the first, each with the later ones integrated out.
+
+        Gives their peaks and factors as one vector, and how the peaks move with earlier blocks.
+
+        """
+        slope, parts, crosses = self._slope(point, effects), list[np.ndarray](), list[np.ndarray]()
+        for block, root, ridge in zip(
+            self.blocks[::-1], point.roots[::-1], point.ridges[::-1], strict=True
+        ):
             (levels, width), span, start = block.shape, block.span, block.start
             at = np.arange(span.start, span.stop).reshape(block.shape)
-            own = lower[at.repeat(width, axis=1).ravel(), np.tile(at, width).ravel()]
-            information = _positive_part(own.reshape(levels, width, width), root)
-            cross, here = lower[span, :start], effects[span].reshape(block.shape)
-            pull = slope[span] + np.matvec(information, here).ravel()
-            block.arrays["pull"][:] = pull + on_others[span] @ others + cross @ effects[:start]
-            block.arrays["information"][:] = information.reshape(levels, -1)
-            block.arrays["on_others"][:] = on_others[span]
+            within = lower[at.repeat(width, axis=1).ravel(), np.tile(at, width).ravel()]
+            factor = _square_root(within.reshape(levels, width, width), ridge)
+            information = factor @ factor.mT
+            inverse = np.linalg.pinv(factor)
+            variance = inverse.mT @ inverse
+            peak = effects[span] + np.matvec(variance, slope[at]).ravel()
             if not start:
-                return
-            block.arrays["on_earlier"][:] = cross[block.earlier]
-            precision = np.eye(width) + root.T @ information @ root
-            covariance = root @ np.linalg.inv(precision) @ root.T
-            gain = cross.T @ sparse.bsr_array(
-                (covariance, np.arange(levels), np.arange(levels + 1))
-            )
+                break
+            cross, product = lower[span, :start], root.T @ factor
+            moving = sparse.csr_array(_diagonal(variance) @ cross)
+            parts[:0] = peak + moving @ effects[:start], factor.ravel()
+            crosses.insert(0, moving[block.earlier])
+            covariance = root @ np.linalg.inv(np.eye(width) + product @ product.mT) @ root.T
+            gain = cross.T @ _diagonal(covariance)
+            pull = np.matvec(information, peak.reshape(block.shape))
             lower = sparse.csr_array(lower[:start, :start] - gain @ cross)
-            on_others = on_others[:start] - gain @ on_others[span]
-            slope = slope[:start] - gain @ pull + cross.T @ effects[span]
+            slope = slope[:start] - gain @ pull.ravel() + cross.T @ effects[span]
+        return np.concatenate([peak, factor.ravel(), *parts]), [np.empty(0), *crosses]
+
+    def _fill(
+        self, others: np.ndarray, centre: tuple[np.ndarray, list], changes: Any, steps: np.ndarray
+    ) -> bool:
+        """`changes` are those of `centre`'s vector over each row of `steps`."""
+        slopes = np.linalg.solve(steps, np.reshape(changes, (len(steps), len(centre[0]))))
+        values, start = centre[0] - others @ slopes, 0
+        if not np.isfinite(values).all():
+            return False
+        for block, cross in zip(self.blocks, centre[1], strict=True):
+            block.arrays["on_earlier"][:] = cross
+            for name in ("peak", "factor"):
+                span = slice(start, start := start + len(block.arrays[name]))
+                block.arrays[name][:], block.arrays[f"{name}_slopes"][:] = (
+                    values[span],
+                    slopes[:, span],
+                )
+        return True
+
+    def _clear(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Make the coordinates `z` itself. Gives each array with what it held."""
+        saved = [(x, x.copy()) for block in self.blocks for x in block.arrays.values()]
+        for array, _ in saved:
+            array[...] = 0
+        return saved
+
+    def _padded(self, others: np.ndarray) -> np.ndarray:
+        return np.hstack([others, np.zeros((len(others), self.blocks[-1].span.stop))])
 
     def _mode(self, others: np.ndarray, start: np.ndarray) -> np.ndarray:
         height = self.target(np.append(others, start))[0]
@@ -192,9 +246,21 @@ def _moves(blocks: Sequence[Block]) -> list[tuple[np.ndarray, np.ndarray, np.nda
     return moves
 
 
-def _positive_part(information: np.ndarray, root: np.ndarray) -> np.ndarray:
-    """Symmetric, and without the directions in which the log-likelihood curves upwards."""
-    sds = np.linalg.norm(root, axis=1)
-    scales = np.outer(*[np.where(sds > 0, sds, 1)] * 2)
-    values, vectors = np.linalg.eigh((information + information.mT) / 2 * scales)
-    return (vectors * np.maximum(values, 0)[:, None]) @ vectors.mT / scales
+def _square_root(information: np.ndarray, ridge: np.ndarray) -> np.ndarray:
+    """A factor of each matrix, less any directions that curve the wrong way, plus the `ridge`.
+
+    It is symmetric once the columns have like sizes, so it changes smoothly with the matrix.
+    """
+    sizes = np.sqrt(np.diag(ridge))
+    sizes = np.where(sizes > 0, sizes, 1)[:, None]
+
+    def power(matrices: np.ndarray, exponent: float) -> np.ndarray:
+        values, vectors = np.linalg.eigh(matrices)
+        return (vectors * np.maximum(values, 0)[:, None] ** exponent) @ vectors.mT
+
+    positive = power((information + information.mT) / 2 / sizes / sizes.T, 1)
+    return sizes * power(positive + ridge / sizes / sizes.T, 0.5)
+
+
+def _diagonal(blocks: np.ndarray) -> sparse.bsr_array:
+    return sparse.bsr_array((blocks, np.arange(len(blocks)), np.arange(len(blocks) + 1)))

@@ -84,10 +84,9 @@ class ConditionalEffectsOp(CompiledOp):
             output.zeros_like() if isinstance(cotangent.type, DisconnectedType) else cotangent
             for output, cotangent in zip(outputs, cotangents, strict=True)
         )
-        gradients = CompiledOp(effects.conditional_pullback.path, (0, 1, 2))(
+        return CompiledOp(effects.conditional_pullback.path, (0, 1, 2, 3))(
             outputs[0], *inputs[1:], on_z, on_log_jacobian[None]
         )
-        return [*gradients, grad_not_implemented(self, 3, inputs[3])]
 
 
 def log_likelihood(

@@ -1,8 +1,9 @@
 """Group effects about their approximate posterior, given the other parameters.
 
 A group's effects are `root @ z`, for standard normal `z`. If its log-likelihood were
-`pull @ effects - effects @ information @ effects / 2`, then `z` would be normal with precision
-`I + root.T @ information @ root`. These kernels map a standard normal to that distribution.
+`-|(effects - peak) @ factor|**2 / 2`, then `z` would be normal with precision
+`I + product @ product.T`, where `product = root.T @ factor`. These kernels map a standard normal
+to that distribution. Each level's `factor` is a flattened row.
 """
 
 import math
@@ -13,22 +14,22 @@ from kelley.kernels.compiled import MATRIX, VECTOR, compiled, inlined
 
 
 @inlined
-def _factor(
-    root: np.ndarray, information: np.ndarray, level: int, product: np.ndarray, lower: np.ndarray
+def _cholesky(
+    root: np.ndarray, factor: np.ndarray, level: int, product: np.ndarray, lower: np.ndarray
 ) -> None:
-    """Fill in `information @ root`, and the precision's Cholesky factor."""
+    """Fill in `product`, and the precision's Cholesky factor."""
     size = len(root)
     for i in range(size):
         for j in range(size):
             total = 0.0
             for k in range(size):
-                total += information[level, i * size + k] * root[k, j]
+                total += root[k, i] * factor[level, k * size + j]
             product[i, j] = total
     for i in range(size):
         for j in range(i + 1):
             total = 1.0 if i == j else 0.0
             for k in range(size):
-                total += root[k, i] * product[k, j]
+                total += product[i, k] * product[j, k]
             for k in range(j):
                 total -= lower[i, k] * lower[j, k]
             lower[i, j] = math.sqrt(total) if i == j else total / lower[j, j]
@@ -53,37 +54,48 @@ def _solve_transposed(lower: np.ndarray, table: np.ndarray, row: int) -> None:
 
 @inlined
 def _centre(
-    root: np.ndarray, pull: np.ndarray, level: int, lower: np.ndarray, table: np.ndarray, row: int
+    peak: np.ndarray,
+    factor: np.ndarray,
+    level: int,
+    product: np.ndarray,
+    lower: np.ndarray,
+    work: np.ndarray,
 ) -> None:
-    """Put `inverse(lower) @ root.T @ pull` in a row of `table`."""
-    for i in range(len(root)):
-        table[row, i] = 0.0
-        for k in range(len(root)):
-            table[row, i] += root[k, i] * pull[level, k]
-    _solve(lower, table, row)
+    """Put `peak @ factor` in `work[3]`, and `inverse(lower) @ product` times it in `work[0]`."""
+    size = len(lower)
+    for j in range(size):
+        work[3, j] = 0.0
+        for k in range(size):
+            work[3, j] += peak[level, k] * factor[level, k * size + j]
+    for i in range(size):
+        work[0, i] = 0.0
+        for j in range(size):
+            work[0, i] += product[i, j] * work[3, j]
+    _solve(lower, work, 0)
 
 
 @compiled(MATRIX, MATRIX, MATRIX, MATRIX, MATRIX, VECTOR)
 def conditional_pullback(
     z: np.ndarray,
-    pull: np.ndarray,
+    peak: np.ndarray,
     root: np.ndarray,
-    information: np.ndarray,
+    factor: np.ndarray,
     on_z: np.ndarray,
     on_log_jacobian: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The gradients on `conditional`'s first three arguments, from its result and those on it."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The gradients on `conditional`'s arguments, from its result and those on it."""
     levels, size = z.shape
-    on_standard, on_pull = np.empty((levels, size)), np.zeros((levels, size))
+    on_standard, on_peak = np.empty((levels, size)), np.zeros((levels, size))
     on_root, product, lower = np.zeros((size, size)), np.empty((size, size)), np.empty((size, size))
-    half, on_precision, work = np.empty((size, size)), np.empty((size, size)), np.empty((3, size))
+    half, on_precision, work = np.empty((size, size)), np.empty((size, size)), np.empty((4, size))
+    on_factor = np.zeros((levels, size * size))
     for level in range(levels):
-        _factor(root, information, level, product, lower)
+        _cholesky(root, factor, level, product, lower)
         for i in range(size):
             on_standard[level, i] = on_z[level, i]
         _solve(lower, on_standard, level)
-        # The rows of `work`: the centre, the gradient on `root.T @ pull`, and a column on `lower`.
-        _centre(root, pull, level, lower, work, 0)
+        _centre(peak, factor, level, product, lower, work)
+        # Row 1 is the gradient on `product @ work[3]`, and row 2 that on a column of `lower`.
         for i in range(size):
             work[1, i] = on_standard[level, i]
         _solve_transposed(lower, work, 1)
@@ -102,30 +114,36 @@ def conditional_pullback(
             for j in range(size):
                 on_precision[i, j] = half[j, i]
             _solve_transposed(lower, on_precision, i)
-        for i in range(size):
-            for j in range(size):
-                total = pull[level, i] * work[1, j]
+        for j in range(size):
+            on_scaled_peak = 0.0
+            for i in range(size):
+                on_scaled_peak += product[i, j] * work[1, i]
+                on_product = work[1, i] * work[3, j]
                 for k in range(size):
-                    total += product[i, k] * on_precision[k, j]
-                on_root[i, j] += total
-                on_pull[level, i] += root[i, j] * work[1, j]
-    return on_standard, on_pull, on_root
+                    on_product += on_precision[i, k] * product[k, j]
+                for k in range(size):
+                    on_root[k, i] += factor[level, k * size + j] * on_product
+                    on_factor[level, k * size + j] += root[k, i] * on_product
+            for k in range(size):
+                on_peak[level, k] += factor[level, k * size + j] * on_scaled_peak
+                on_factor[level, k * size + j] += peak[level, k] * on_scaled_peak
+    return on_standard, on_peak, on_root, on_factor
 
 
 @compiled(MATRIX, MATRIX, MATRIX, MATRIX, calls=[conditional_pullback])
 def conditional(
-    standard: np.ndarray, pull: np.ndarray, root: np.ndarray, information: np.ndarray
+    standard: np.ndarray, peak: np.ndarray, root: np.ndarray, factor: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`z` by level and term, and the map's log Jacobian. Each `information` is a flattened row."""
+    """`z` by level and term, and the map's log Jacobian."""
     levels, size = standard.shape
     z, product, lower = np.empty((levels, size)), np.empty((size, size)), np.empty((size, size))
-    log_jacobian = np.zeros(())
+    log_jacobian, work = np.zeros(()), np.empty((4, size))
     for level in range(levels):
-        _factor(root, information, level, product, lower)
-        _centre(root, pull, level, lower, z, level)
+        _cholesky(root, factor, level, product, lower)
+        _centre(peak, factor, level, product, lower, work)
         determinant = 1.0
         for i in range(size):
-            z[level, i] += standard[level, i]
+            z[level, i] = work[0, i] + standard[level, i]
             determinant *= lower[i, i]
         _solve_transposed(lower, z, level)
         log_jacobian[()] -= math.log(determinant)

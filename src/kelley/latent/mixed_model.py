@@ -14,7 +14,7 @@ from kelley.regression.family import Family
 from kelley.results.reader import read_fit
 from kelley.results.summaries import model_rows
 
-_CHAINS, _DRAWS = 2, 500
+_CHAINS = 2
 
 
 def sd_labels(groups: Groups) -> list[str]:
@@ -58,6 +58,6 @@ def mixed_rows(
             priors={"dispersion": 0} if family.name == "poisson" else None,
             trust=list(columns),
         )
-        result = read_fit(fit(model, chains=_CHAINS, draws=_DRAWS, seed=rng, progressbar=False))
+        result = read_fit(fit(model, chains=_CHAINS, seed=rng, progressbar=False))
     draws = np.column_stack([result.draws("coef"), result.draws("group_sd")])
     return model_rows([*terms, *sd_labels(groups)], draws).assign(estimator="mixed model")

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from kelley.data import formulas, frames
@@ -68,7 +67,7 @@ class CountModel:
 
     def add_effects(self, *shapes: TensorVariable) -> None:
         """Units vary on the link scale as the logarithms of gammas with these shapes do."""
-        noise = sum(map(pt.tri_gamma, shapes))
+        noise = sum(map(_trigamma, shapes))
         self.parameters |= self.predictor.add_effects(self.priors, [1.0], noise)
 
     def spread_prior(
@@ -107,3 +106,9 @@ class CountModel:
             record,
             (sampled,) * (sampled in self.parameters),
         )
+
+
+def _trigamma(x: TensorVariable) -> TensorVariable:
+    """To a relative 1e-5. Numba cannot compile PyTensor's own."""
+    y = x + 4
+    return sum((x + k) ** -2 for k in range(4)) + (1 + (1 / 2 + (1 / 6 - y**-2 / 30) / y) / y) / y
