@@ -23,6 +23,7 @@ nav:
   - Guides:
       - data.md
       - measures.md
+      - groups.md
       - defaults.md
       - priors.md
       - surveys.md
@@ -35,6 +36,7 @@ nav:
       - notebooks/prepost.ipynb
       - notebooks/rates.ipynb
       - notebooks/range-restriction.ipynb
+      - notebooks/schools.ipynb
       - notebooks/surveys.ipynb
       - notebooks/priors.ipynb
   - Reference:

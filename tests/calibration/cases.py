@@ -105,7 +105,7 @@ CASES = {
     "mese_many_levels": mese_many_levels,
     "mese_contextual": partial(mese_groups, "between(skill) + focal + (1 | school)"),
     "mese_group_slopes": partial(mese_groups, "focal + (skill | school)"),
-    "mese_crossed_binary": partial(mese_groups, "(1 | school) + (1 | area)", "bernoulli"),
+    "mese_crossed_binary": partial(mese_groups, "focal + (1 | school) + (1 | area)", "bernoulli"),
     "gamma_poisson_groups": partial(contract_model, "gamma_poisson_groups", **COUNTS),
     "true_score_fixed_items": true_score_items,
     "true_score_replicates": true_score_replicates,

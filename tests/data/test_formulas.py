@@ -145,7 +145,7 @@ def test_declared_categories_and_numeric_text(frame):
         ("C(x):C(z)", "more terms"),
         ("np.log(focal)", "'focal' has 0 in row 'r0'"),
         ("mine(x)", 'context={"mine": function}'),
-        ("x + (1|g)", "Random effects"),
+        ("x + (1|g)", "Group effects belong"),
         ("x + (z", "Cannot read"),
         ("x + z^2", r"I\(z\*\*2\)"),
         ("skill + skill**2", r"I\(skill\*\*2\)"),
