@@ -1,9 +1,14 @@
 """Evaluating models without compiling them."""
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+import pytest
+import xarray as xr
+from arviz_base import dict_to_dataset
+from pymc.backends.arviz import coords_and_dims_for_inferencedata, patch_nutpie_idata
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.replace import graph_replace
 
@@ -44,3 +49,38 @@ def plain_logp(model):
     observed, value = model["observed"], pt.dmatrix()
     [logp] = model.replace_rvs_by_values([pm.logp(observed, value, warn_rvs=False)])
     return graph_replace(logp, {value: model.rvs_to_values[observed]})
+
+
+class Point:
+    """A model's variables at an arbitrary point."""
+
+    def __init__(self, model):
+        self.model, self.point = model, jittered(model)
+        variables = model.free_RVs + model.deterministics
+        values = evaluate(model, model.replace_rvs_by_values(variables), self.point)
+        self.values = {x.name: value for x, value in zip(variables, values, strict=True)}
+
+    def __getitem__(self, name):
+        return self.values[name]
+
+    def effects(self, term, levels, prefix="", latent=0):
+        """By row, found by their labels."""
+        values = np.atleast_2d(self[f"{prefix}group_effect"])[latent]
+        by_label = pd.Series(values, self.model.coords[f"{prefix}group_level"])
+        return by_label[[f"{term}[{level}]" for level in levels]].to_numpy()
+
+    def assert_log_likelihoods(self, expected, atol=1e-8):
+        np.testing.assert_allclose(pointwise(self.model, self.point), expected, atol=atol)
+        total, _ = total_and_gradient(self.model, self.point)
+        assert total == pytest.approx(expected.sum(), abs=atol * len(expected))
+
+
+def fit_at(point, draws):
+    """A fit whose every draw is that `Point`."""
+    model = point.model
+    coords, dims = coords_and_dims_for_inferencedata(model)
+    arrays = {name: np.broadcast_to(x, (1, draws, *x.shape)) for name, x in point.values.items()}
+    posterior = dict_to_dataset(arrays, coords=coords, dims=dims, sample_dims=["chain", "draw"])
+    idata = xr.DataTree.from_dict({"posterior": posterior, "sample_stats": xr.Dataset()})
+    patch_nutpie_idata(idata, model, sampling_time=0.0)
+    return idata

@@ -13,7 +13,7 @@ from kelley.graph.precomputed import Values, shared
 from kelley.graph.rows import Rows, summarised
 from kelley.kernels.effects import conditional, conditional_pullback
 from tests import brute_force
-from tests.graphs import evaluate, jittered, pointwise, total_and_gradient
+from tests.graphs import Point
 from tests.groups import studies
 
 
@@ -27,30 +27,6 @@ def pupils(items=False):
         age=rng.normal(10, 1, size),
         count=rng.poisson(2, size),
     )
-
-
-class Point:
-    """A model's variables at an arbitrary point."""
-
-    def __init__(self, model):
-        self.model, self.point = model, jittered(model)
-        variables = model.free_RVs + model.deterministics
-        values = evaluate(model, model.replace_rvs_by_values(variables), self.point)
-        self.values = {x.name: value for x, value in zip(variables, values, strict=True)}
-
-    def __getitem__(self, name):
-        return self.values[name]
-
-    def effects(self, term, levels, prefix="", latent=0):
-        """By row, found by their labels."""
-        values = np.atleast_2d(self[f"{prefix}group_effect"])[latent]
-        by_label = pd.Series(values, self.model.coords[f"{prefix}group_level"])
-        return by_label[[f"{term}[{level}]" for level in levels]].to_numpy()
-
-    def assert_log_likelihoods(self, expected, atol=1e-8):
-        np.testing.assert_allclose(pointwise(self.model, self.point), expected, atol=atol)
-        total, _ = total_and_gradient(self.model, self.point)
-        assert total == pytest.approx(expected.sum(), abs=atol * len(expected))
 
 
 def test_nested_crossed_and_sloped_effects_in_a_plain_regression():

@@ -13,6 +13,7 @@ from pymc.backends.arviz import coords_and_dims_for_inferencedata, patch_nutpie_
 from threadpoolctl import ThreadpoolController
 
 from kelley.data.survey import Survey
+from kelley.fitting.approximation import approximation_problems
 from kelley.fitting.attempts import attempts, went_well
 from kelley.fitting.convergence import ConvergenceWarning, diagnose
 from kelley.fitting.fixed import fixed_fit
@@ -75,7 +76,8 @@ def fit(
     -----
     ConvergenceWarning
         On divergences, R-hat above 1.01, a bulk ESS under 100 per chain, or over 5% of the
-        trajectories reaching `max_treedepth`.
+        trajectories reaching `max_treedepth`. Also where an approximate integral may have moved a
+        variable by over 0.05 posterior SDs.
     """
     _check_model(model)
     counts = {"draws": draws, "chains": chains, "cores": cores, "tune": tune}
@@ -120,6 +122,7 @@ def fit(
             problems = diagnose(posterior, stats, per_person)
             if went_well(settings, stats, problems):
                 break
+        problems += approximation_problems(target, points, posterior)
         if sandwich is not None:
             rescaled = sandwich.rescale(points, rng)
             weighted, posterior = posterior, _posterior(target, rescaled.points)

@@ -121,8 +121,10 @@ class _Approximation:
         roots = [np.nan_to_num(root) for root in self._roots(self._padded(others))]
         inverses = list(map(np.linalg.pinv, roots))
         ridges = [_RIDGE * inverse[0].T @ inverse[0] for inverse in inverses]
-        by_point = (zip(*x, strict=True) for x in (roots, inverses))
-        return [_Point(*parts, ridges) for parts in zip(others, *by_point, strict=True)]
+        return [
+            _Point(row, [x[at] for x in roots], [x[at] for x in inverses], ridges)
+            for at, row in enumerate(others)
+        ]
 
     def _slope(self, point: _Point, effects: np.ndarray) -> np.ndarray:
         """Of the log-likelihood."""

@@ -50,6 +50,10 @@ class Likelihood(ABC):
         pointwise = self.logp(rows.value, rows.data, parameters)
         return pointwise, (rows.weights * pointwise).sum()
 
+    def error(self, rows: Rows, parameters: Tensors) -> TensorVariable | None:
+        """Where the total is an approximation, an estimate of what it lacks."""
+        return None
+
     def conditions(self, parameters: Tensors) -> list[TensorVariable]:
         """What must hold of the parameters, whatever support a user's prior has."""
         return []
@@ -157,6 +161,17 @@ def _observed_logp(op: ObservedRV, values: Sequence[Any], *inputs: Any, **_: Any
     [total] = clone_replace([total], copy_inputs_over=True)
     join_arrays([total], "likelihood_data")
     return WithTotal()(checked(pointwise), total)
+
+
+def approximation_error(model: pm.Model) -> TensorVariable | None:
+    """`Likelihood.error`, as a graph of the model's random variables."""
+    for variable in model.observed_RVs:
+        if isinstance(operation := variable.owner.op, ObservedRV):
+            _rng, _seen, weights, *rest = variable.owner.inputs
+            data, parameters = operation.source.named(rest)
+            rows = Rows(model.rvs_to_values[variable], weights, data)
+            return operation.source.likelihood.error(rows, parameters)
+    return None
 
 
 @_support_point.register(ObservedRV)

@@ -64,7 +64,7 @@ def curvature_bounds(
             of_row[first_step[item] + item + category] = curves * slope**2 / 4
     for pair in range(len(left)):
         of_row[cells + pair] = of_row[left[pair]] + of_row[right[pair]]
-    of_person, whole = np.empty(len(first_entry) - 1), _whole_test_curvature(test, steepest)
+    of_person, whole = np.empty(len(first_entry) - 1), whole_test_curvature(test, steepest)
     for person in range(len(of_person)):
         curvature = 0.0
         for entry in range(np.uint64(first_entry[person]), np.uint64(first_entry[person + 1])):
@@ -76,7 +76,7 @@ def curvature_bounds(
 
 
 @helper
-def _whole_test_curvature(test: Test, steepest: float) -> float:
+def whole_test_curvature(test: Test, steepest: float) -> float:
     """Items of different difficulty never all curve at once, which bounds a long test better."""
     slopes, steps, _, first_step, is_partial = test
     low, high = math.inf, -math.inf

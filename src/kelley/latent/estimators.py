@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,21 +28,27 @@ _POOLED, _IN_MEDIAN = 20, 5
 
 
 def latent_tables(fit: LatentFit, rng: np.random.Generator) -> Iterator[pd.DataFrame]:
-    latents, terms, people = fit.likelihood.latents, fit.labels("term"), fit.people
-    has_effects = bool(latents) and fit.likelihood.family is not None
-    quantities = terms + [f"effect_per_sd[{latent.name}]" for latent in latents if has_effects]
-    weights = fit.weights
+    likelihood, terms, people = fit.likelihood, fit.labels("term"), fit.people
+    latents, weights, outcome = likelihood.latents, fit.weights, likelihood.outcome
+    effects = [f"effect_per_sd[{x}]" for x in likelihood.regressors if likelihood.has_regression]
+    is_stacked = not likelihood.has_regression and len(latents) > 1
+    quantities = (
+        [f"{x}: {term}" for x in likelihood.names for term in terms]
+        if is_stacked
+        else terms + effects
+    )
 
     def rows(estimator: str, scores: Scores) -> pd.DataFrame:
-        estimates, errors, df = _regress(fit, scores, weights)
+        estimates, errors, df = _regress(fit, scores)
         table = wald_rows(estimator, quantities[: len(estimates)], estimates, errors, df)
         return table[~np.isnan(estimates)]
 
-    if fit.likelihood.family is not None:
-        yield rows("no control" if latents else "maximum likelihood", {})
-    groups = fit.effects[""].groups if "" in fit.effects else Groups()
+    raw = {x.name: _raw_score(x, people) for x in latents}
+    if likelihood.has_regression and (effects or not latents):
+        own = {} if outcome is None else {outcome: raw[outcome]}
+        yield rows("no control" if latents else "maximum likelihood", own)
+    groups = fit.effects[""].groups if "" in fit.effects and not is_stacked else Groups()
     if latents:
-        raw = {x.name: _raw_score(x, people) for x in latents}
         yield rows("raw score", raw)
         if groups:
             yield _mixed_rows(fit, groups, _with_means(fit, raw), rng)
@@ -54,7 +61,7 @@ def latent_tables(fit: LatentFit, rng: np.random.Generator) -> Iterator[pd.DataF
         fits, kept = [], list[Scores]()
         for at in chosen:
             values = people.given(fit.parameters(at), people.uniforms(rng, 1)[:, 0]).draws
-            fits.append(_regress(fit, values, weights))
+            fits.append(_regress(fit, values))
             kept += [values] * (len(kept) < _IN_MEDIAN)
         estimates, errors, dfs = map(np.array, zip(*fits, strict=True))
         if np.isfinite(estimates + errors).all():
@@ -62,15 +69,14 @@ def latent_tables(fit: LatentFit, rng: np.random.Generator) -> Iterator[pd.DataF
             yield wald_rows("plausible values", quantities, pooled.estimate, pooled.se, pooled.df)
         medians = {x.name: np.median([values[x.name] for values in kept], axis=0) for x in latents}
         yield rows("median of plausible values", medians)
-    variables = ["coef", "effect_per_sd"] if has_effects else ["coef"]
-    variables += ["group_sd"] * bool(groups)
-    draws = np.column_stack([fit.draws(name) for name in variables])
+    variables = ["coef"] + ["effect_per_sd"] * bool(effects) + ["group_sd"] * bool(groups)
+    draws = np.column_stack([fit.draws(name).reshape(fit.size, -1) for name in variables])
     yield model_rows(quantities + sd_labels(groups), draws)
 
 
 def _with_means(fit: LatentFit, scores: Scores) -> Scores:
     """With the groups' mean scores in place of any `between` terms."""
-    if not (scores and fit.between):
+    if not fit.between or not scores.keys() >= set(fit.likelihood.regressors):
         return scores
     return {**scores, **means_of_scores(fit.between, fit.effects[LATENT].groups, scores)}
 
@@ -79,39 +85,42 @@ def _mixed_rows(
     fit: LatentFit, groups: Groups, scores: Scores, rng: np.random.Generator
 ) -> pd.DataFrame:
     family, design = fit.likelihood.family, fit.people.stored["design"]
-    if family is None:
-        [outcome] = scores.values()
-    else:
-        outcome, design = fit.values[:, -1], with_scores(design, fit.likelihood.factors, scores)
+    outcome = fit.values[:, -1] if family else scores[fit.likelihood.names[-1]]
+    design = with_scores(design, fit.likelihood.factors, scores)
     by_group = with_scores(groups.matrix, groups.latent_factors, scores)
     return mixed_rows(
         outcome, family or GAUSSIAN, fit.labels("term"), design, groups, by_group, rng
     )
 
 
-def _regress(
-    fit: LatentFit, scores: Scores, weights: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray | float]:
-    """Estimates and SEs of each term and effect of one SD, NaN for what `scores` cannot give."""
+def _regress(fit: LatentFit, scores: Scores) -> tuple[np.ndarray, np.ndarray, Any]:
+    """Estimates, SEs and degrees of freedom, for each of the model's quantities."""
+    likelihood = fit.likelihood
+    if likelihood.has_regression:
+        outcome = fit.values[:, -1] if likelihood.outcome is None else scores[likelihood.outcome]
+        return _regress_one(fit, outcome, scores)
+    each = (np.broadcast_arrays(*_regress_one(fit, scores[x], {})) for x in likelihood.names)
+    estimates, errors, dfs = map(np.concatenate, zip(*each, strict=True))
+    return estimates, errors, dfs
+
+
+def _regress_one(
+    fit: LatentFit, outcome: np.ndarray, scores: Scores
+) -> tuple[np.ndarray, np.ndarray, Any]:
+    """Of each term and effect of one SD, with NaN for what `scores` cannot give."""
     likelihood, design = fit.likelihood, fit.people.stored["design"]
-    if likelihood.family is None:
-        [outcome], matrix, used = scores.values(), design, np.ones(design.shape[1], bool)
-    else:
-        used = np.array([bool(scores) or not factors for factors in likelihood.factors])
-        scores = _with_means(fit, scores)
-        matrix = with_scores(design, likelihood.factors, scores) if scores else design[:, used]
-        has_scores = np.isfinite(matrix).all(axis=1)
-        outcome, matrix = (
-            np.where(has_scores, fit.people.values[:, -1], np.nan),
-            np.nan_to_num(matrix),
-        )
-    contrasts = np.eye(len(used))
-    if scores and likelihood.family is not None:
-        shares = weights * fit.data("reference")
-        effects = [
-            _effect_contrast(likelihood, x, scores, design, shares) for x in likelihood.names
-        ]
+    controls = [name for name in likelihood.regressors if name in scores]
+    used, contrasts = np.ones(design.shape[1], bool), np.eye(design.shape[1])
+    if controls:
+        scores, shares = _with_means(fit, scores), fit.weights * fit.data("reference")
+        matrix = with_scores(design, likelihood.factors, scores)
+        effects = [_effect_contrast(likelihood, x, scores, design, shares) for x in controls]
         contrasts = np.vstack([contrasts, effects])
+    else:
+        used[[at for at, factors in enumerate(likelihood.factors) if factors]] = False
+        matrix = design[:, used]
+    outcome = np.where(np.isfinite(matrix).all(axis=1), outcome, np.nan)
+    matrix = np.nan_to_num(matrix)
     if not used.any() or (~np.isnan(outcome)).sum() <= used.sum():
         return np.full(len(contrasts), np.nan), np.full(len(contrasts), np.nan), 1.0
 
@@ -151,8 +160,8 @@ def _raw_score(latent: Latent, people: People) -> np.ndarray:
 def _eap(fit: LatentFit, latent: Latent, weights: np.ndarray, is_pooled: bool) -> np.ndarray:
     """Posterior means from one latent's measure alone, at the parameters' posterior means."""
     people, parameters = fit.people, fit.mean_parameters
-    prior = fit.likelihood.prior(people.data, parameters, np)
-    means, variances = np.broadcast_arrays(prior.means[latent.name], prior.variance(latent.name))
+    moments = fit.likelihood.moments(latent.name, people.data, parameters, np)
+    means, variances = np.broadcast_arrays(*moments)
     if is_pooled:
         centre = np.average(means, weights=weights)
         variance = np.average(variances + (means - centre) ** 2, weights=weights)

@@ -81,12 +81,15 @@ class Integrand(NamedTuple):
         nodes = max(nodes, self.family.nodes if self.family else 0)
         return quadrature.integrate(log_integrand, mean[:, 0] - reach, mean[:, 0] + reach, nodes)
 
+    def log_integral(self, value: TensorVariable, parameters: Tensors) -> TensorVariable:
+        return self.quadrature(value, parameters).log_integral
+
     def fast_logp(
         self, value: np.ndarray, rows: Rows, parameters: Tensors
     ) -> tuple[TensorVariable, TensorVariable]:
         """Each row's log integral and their weighted total, where `value` is that of the `rows`."""
         if not self.has_kernel:
-            pointwise = self.quadrature(rows.value, parameters).log_integral
+            pointwise = self.log_integral(rows.value, parameters)
             return pointwise, (rows.weights * pointwise).sum()
         (*curves, first_step, is_partial), responses, outcomes = self.kernel_inputs(
             value, parameters, pt

@@ -1,7 +1,7 @@
 """The joint likelihood of measures and an outcome, behind `mese` and `true_score`.
 
 It is written once, for NumPy or PyTensor (`xp`). Sampled latents are conditioned on, scores and a
-Gaussian outcome update the other latents in closed form, and what is left is at most one integral.
+Gaussian outcome update the other latents in closed form, and what is left is one integral.
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -21,6 +21,7 @@ from kelley.graph.special import as_data
 from kelley.latent import flexible
 from kelley.latent.between import BETWEEN_LEVEL, between_values
 from kelley.latent.integral import Integrand
+from kelley.latent.joint_integral import JointIntegrand
 from kelley.latent.measures.bounds import LOG_NODE_WEIGHTS, NODES, Bounds
 from kelley.latent.normal import Normal
 from kelley.latent.terms import Latent, factors_value, is_linear
@@ -38,7 +39,7 @@ class Reduced(NamedTuple):
     """Of everything outside the integral."""
     latents: Normal
     """The latents that are not sampled, given everything outside the integral."""
-    integrand: Integrand | None
+    integrand: Integrand | JointIntegrand | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,12 +63,33 @@ class LatentLikelihood(Likelihood):
     """As `factors`, for the outcome's group terms."""
     between: Sequence[str] = ()
     """The factors that are a group's true mean of a latent."""
+    outcome: str | None = None
+    """The last latent, if the regression is of that. There is then no `family`."""
+
+    @property
+    def has_regression(self) -> bool:
+        """False where the formula is the latents' own."""
+        return self.family is not None or self.outcome is not None
+
+    @property
+    def regressors(self) -> list[str]:
+        return [name for name in self.names if name != self.outcome]
+
+    @property
+    def outcome_columns(self) -> slice:
+        if self.outcome is not None:
+            return self.latents[-1].columns
+        return slice(0) if self.family is None else slice(-1, None)
+
+    def batch(self, parameters: Mapping[str, Any]) -> tuple[int, ...]:
+        """The number of draws in a batch of parameters; nothing for a single draw."""
+        return np.shape(parameters["latent_sd" if self.regressors else "coef"])[1:2]
 
     def logp(self, value: TensorVariable, data: Tensors, parameters: Tensors) -> TensorVariable:
         def plain(rows: Rows, parameters: Tensors) -> TensorVariable:
             logp, _, integrand = self.reduce(rows.value, rows.data, parameters, pt)
             return logp + (
-                0 if integrand is None else integrand.quadrature(rows.value, parameters)[0]
+                0 if integrand is None else integrand.log_integral(rows.value, parameters)
             )
 
         rows = Rows(value, pt.ones(value.shape[0]), data)
@@ -118,7 +140,9 @@ class LatentLikelihood(Likelihood):
 
     def conditions(self, parameters: Tensors) -> list[TensorVariable]:
         conditions = self.family.conditions(parameters) if self.family else []
-        if self.latents:
+        if self.outcome is not None:
+            conditions.append(parameters["residual_sd"] >= 0)
+        if self.regressors:
             conditions.append(parameters["latent_sd"] >= 0)
         if self.flexible is not None:
             conditions += flexible.conditions(parameters)
@@ -127,6 +151,14 @@ class LatentLikelihood(Likelihood):
         for latent in self.latents:
             conditions += latent.measure.conditions(latent.own(parameters))
         return conditions
+
+    def error(self, rows: Rows, parameters: Tensors) -> TensorVariable | None:
+        if not self.is_joint:
+            return None
+        rows, _ = distinct(rows)
+        integrand = self.reduce(rows.value, rows.data, parameters, pt).integrand
+        assert isinstance(integrand, JointIntegrand)
+        return (rows.weights * integrand.error(rows, parameters)).sum()
 
     def reparametrised(self, values: Tensors, point: Arrays) -> Tensors:
         return {
@@ -138,9 +170,11 @@ class LatentLikelihood(Likelihood):
         }
 
     def draw(self, rng: np.random.Generator, data: Arrays, parameters: Arrays) -> np.ndarray:
-        normal, values = self.prior(data, parameters, np), {}
+        normal, values = self.prior(data, parameters, np), dict[str, np.ndarray]()
         people = len(next(iter(data.values())))
         for name in sorted(self.names, key=lambda x: (x not in self.sampled, x != self.flexible)):
+            if name not in self.sampled or name == self.outcome:
+                normal = self.with_outcome(normal, values, data, parameters, np)
             if name == self.flexible:
                 standard = flexible.quantiles(rng.random(people), parameters, np)
             else:
@@ -171,22 +205,31 @@ class LatentLikelihood(Likelihood):
         ratios = sd_ratios("residual_spread", data, parameters, xp)
         return {**parameters, "residual_sd": parameters["residual_sd"] * ratios}
 
-    def integrated(self, known: Collection[str] = ()) -> LatentLikelihood:
-        """The same model with as few latents sampled as a single integral allows.
+    @property
+    def is_linear(self) -> bool:
+        return all(is_linear(x, self.names, self.between) for x in self._all_factors)
 
-        The `known` ones count as sampled.
-        """
-        rest = [latent for latent in self.latents if latent.name not in known]
-        others = [x.name for x in rest if not x.measure.is_normal]
-        if not all(is_linear(x, self.names, self.between) for x in self._all_factors):
-            return replace(self, sampled=[latent.name for latent in self.latents])
-        needs_two = len(others) > 1 or (self.integrates_outcome and len(others) < len(rest))
-        return replace(self, sampled=[*known, *(others if needs_two else [])])
+    @property
+    def is_joint(self) -> bool:
+        """Whether the integral has several dimensions."""
+        rest = [latent for latent in self.latents if latent.name not in self.sampled]
+        inexact = sum(not latent.measure.is_normal for latent in rest)
+        return inexact > 1 or (self.integrates_outcome and 0 < inexact < len(rest))
+
+    def integrated(self, known: Collection[str] = ()) -> LatentLikelihood:
+        """The same model with as few latents sampled as can be, besides the `known` ones."""
+        if not self.is_linear:
+            return replace(self, sampled=self.names)
+        result = replace(self, sampled=list(known))
+        others = [x for x in self.latents if not x.measure.is_normal and x.name not in known]
+        if result.is_joint and (self.flexible or not all(x.measure.has_curves for x in others)):
+            return replace(self, sampled=[*known, *(x.name for x in others)])
+        return result
 
     def data(self, stored: Mapping[str, Any]) -> dict[str, Any]:
         """The likelihood's `data`, from the stored designs and SEs."""
         data = {name: x for name, x in stored.items() if name not in ("design", *GROUP_DATA)}
-        if self.family is None:
+        if not self.has_regression:
             own = {LATENT + name: stored[name] for name in GROUP_DATA if name in stored}
             return data | own | {"conditioning": stored["design"]}
         index = np.asarray if isinstance(stored["design"], np.ndarray) else shared
@@ -195,27 +238,53 @@ class LatentLikelihood(Likelihood):
         return data | {x: stored["design"][:, index(at)] for _, x, at in self._blocks() if x}
 
     def prior(self, data: Mapping[str, Any], parameters: Mapping[str, Any], xp: Any) -> Normal:
-        """The latents' means and covariances given the covariates."""
+        """The means and covariances of the latents, bar an outcome, given the covariates."""
         means, covariances, sds = {}, {}, {}
-        for at, name in enumerate(self.names):
-            coef = (
-                parameters["coef"] if self.family is None else parameters["conditioning_coef"][at]
-            )
-            means[name] = linear_in(data, "conditioning", coef)
+        coef, effects = (
+            ("conditioning_coef", LATENT + EFFECT) if self.has_regression else ("coef", EFFECT)
+        )
+        for at, name in enumerate(self.regressors):
+            own = at if self.has_regression or len(self.latents) > 1 else ...
+            means[name] = linear_in(data, "conditioning", parameters[coef][own])
             if LATENT + DESIGN in data:
-                effects = (
-                    parameters[EFFECT] if self.family is None else parameters[LATENT + EFFECT][at]
+                means[name] = means[name] + linear_in(
+                    data, LATENT + DESIGN, parameters[effects][own]
                 )
-                means[name] = means[name] + linear_in(data, LATENT + DESIGN, effects)
             sds[name] = parameters["latent_sd"][at] * sd_ratios(
                 "latent_spread", data, parameters, xp, at
             )
             covariances[frozenset([name])] = sds[name] ** 2
-        for at, (first, second) in enumerate(combinations(self.names, 2)):
+        for at, (first, second) in enumerate(combinations(self.regressors, 2)):
             covariances[frozenset([first, second])] = (
                 parameters["latent_corr"][at] * sds[first] * sds[second]
             )
         return Normal(means, covariances)
+
+    def with_outcome(
+        self,
+        normal: Normal,
+        known: Mapping[str, Any],
+        data: Mapping[str, Any],
+        parameters: Mapping[str, Any],
+        xp: Any,
+    ) -> Normal:
+        """Join any latent outcome to the latents that are not `known`, unless that is done."""
+        if self.outcome is None or self.outcome in normal.means or self.outcome in known:
+            return normal
+        offset, slopes = self.predictor(known, data, parameters, xp)
+        sd = self.family_parameters(data, parameters, xp)["residual_sd"]
+        return normal.extended(self.outcome, slopes, offset, sd**2)
+
+    def moments(
+        self, name: str, data: Mapping[str, Any], parameters: Mapping[str, Any], xp: Any
+    ) -> tuple[Any, Any]:
+        """A latent's mean and variance in each row, given the covariates."""
+        normal = self.prior(data, parameters, xp)
+        if name == self.outcome:
+            # Terms that are not linear in the latents are taken at the latents' means.
+            known = {} if self.is_linear else dict(normal.means)
+            normal = self.with_outcome(normal, known, data, parameters, xp)
+        return normal.means[name], normal.variance(name)
 
     def predictor(
         self,
@@ -254,7 +323,7 @@ class LatentLikelihood(Likelihood):
         """Do everything that has a closed form. Columns known to be `complete` need no mask."""
 
         sampled = {name: parameters[name] for name in self.sampled}
-        normal, logp, integrated = self.prior(data, parameters, xp), 0.0, None
+        normal, logp, integrated = self.prior(data, parameters, xp), 0.0, list[Latent]()
 
         def column(at: int) -> tuple[Any, Any]:
             is_complete = complete is not None and complete[at]
@@ -274,18 +343,22 @@ class LatentLikelihood(Likelihood):
         censored, tilt = list[tuple[Any, Any, Any, Any]](), tuple[Any, ...]()
         if self.flexible is not None and self.flexible not in sampled:
             normal, tilt, logp = _before_tilt(normal, self.flexible, parameters, xp)
-        for name, latent_value in sampled.items():
+        known = {name: x for name, x in sampled.items() if name != self.outcome}
+        for name, latent_value in known.items():
             normal = normal.given(name, latent_value)
+        normal = self.with_outcome(normal, known, data, parameters, xp)
+        if self.outcome in sampled:
+            normal = normal.given(self.outcome, sampled[self.outcome])
         for latent in self.latents:
             name, measure, own = latent.name, latent.measure, latent.own(parameters, data)
             if measure.is_normal:
                 for at, x in enumerate(measure.indicators(own), latent.first_column):
-                    known = x.intercept + x.loading * sampled.get(name, 0.0)
+                    level = x.intercept + x.loading * sampled.get(name, 0.0)
                     logp = logp + take(
-                        at, {} if name in sampled else {name: x.loading}, known, x.error_sd
+                        at, {} if name in sampled else {name: x.loading}, level, x.error_sd
                     )
             elif name not in sampled:
-                integrated = latent
+                integrated.append(latent)
             elif xp is pt:
                 logp = logp + latent.logp(value, sampled[name][:, None], parameters)[:, 0]
 
@@ -300,28 +373,29 @@ class LatentLikelihood(Likelihood):
             normal, term = normal.given_censored(loadings, cut, variance, side, is_here, xp)
             logp, node = logp + term, None if node is None else node - is_here
 
-        if integrated is not None:
-            name = integrated.name
-            moments, loadings = (normal.means[name], normal.variance(name)), {name: 1.0}
-            slope = slopes.get(name, 0.0)
-        elif slopes:
-            mean, variance, _ = normal.project(slopes)
-            # Exact scores leave no variance, and a square root has no gradient at zero.
-            moments, offset, slope = (0.0, 1.0), offset + mean, xp.sqrt(variance + 1e-12)
-            loadings = {name: own / slope for name, own in slopes.items()}
-        else:
+        if not (integrated or slopes):
             if self.family is not None and self.integrates_outcome:
                 logp = logp + seen * self.family.logp(outcome, offset, parameters, xp)
             return Reduced(logp, normal, None)
-        family, form = None, KernelForm(0.0, 0.0)
-        if self.family is not None and self.integrates_outcome:
-            family, form = (
-                self.family,
-                self.family.kernel_form(outcome, offset, slope, parameters, xp),
-            )
+        sites = [{latent.name: 1.0} for latent in integrated]
+        if integrated and not self.is_joint:
+            name = integrated[0].name
+            moments, slope = (normal.means[name], normal.variance(name)), slopes.get(name, 0.0)
+        elif self.integrates_outcome:
+            mean, variance, _ = normal.project(slopes)
+            # Exact scores leave no variance, and a square root has no gradient at zero.
+            moments, offset, slope = (0.0, 1.0), offset + mean, xp.sqrt(variance + 1e-12)
+            sites.append({name: own / slope for name, own in slopes.items()})
+        family, form = self.family if self.integrates_outcome else None, KernelForm(0.0, 0.0)
+        if family is not None:
+            form = family.kernel_form(outcome, offset, slope, parameters, xp)
             logp = logp + seen * form.constant
+        if self.is_joint:
+            return Reduced(logp, normal, JointIntegrand(integrated, family, normal, sites, form))
         numbers = (*moments, *form[:3], *tilt)
-        return Reduced(logp, normal, Integrand(integrated, family, loadings, numbers))
+        return Reduced(
+            logp, normal, Integrand(next(iter(integrated), None), family, sites[0], numbers)
+        )
 
     def _whole(self, rows: Rows, parameters: Tensors) -> tuple[TensorVariable, TensorVariable]:
         """`fast_logp` without censored values, or with their moments matched."""
@@ -329,7 +403,7 @@ class LatentLikelihood(Likelihood):
         if self.sampled or self.censors:
             return self._by_kernel(rows, parameters)
         if not inexact and not self.integrates_outcome:
-            _, total = super().fast_logp(self._summarised(rows), parameters)
+            _, total = super().fast_logp(self.summarised(rows), parameters)
             return self.logp(rows.value, rows.data, parameters), total
         [value] = Values().of([rows.value])
         order = inexact[0].measure.rough_latent(value[:, inexact[0].columns]) if inexact else None
@@ -337,7 +411,7 @@ class LatentLikelihood(Likelihood):
         pointwise, total = self._by_kernel(rows, parameters)
         return pointwise[position], total
 
-    def _summarised(self, rows: Rows) -> Rows:
+    def summarised(self, rows: Rows) -> Rows:
         """Group effects that do not multiply a latent only shift a normal model's rows."""
         shifts = {prefix + name for prefix in ("", LATENT) for name in GROUP_DATA}
         if not any(set(x) & set(self.between) and set(x) & set(self.names) for x in self.factors):

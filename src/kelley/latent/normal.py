@@ -5,7 +5,7 @@ PyTensor. That keeps a graph elementwise, and lets every person have their own b
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -64,6 +64,37 @@ class Normal:
             share = xp.where(node > 0, 1.0, share)
             residual = xp.where(node > 0, math.sqrt(2) * functions(xp).erfcinv(2 * tail), residual)
         return self._moved(cross, side * sd * residual, abs(side) * share / sd**2), abs(side) * logp
+
+    def extended(self, name: str, loadings: Loadings, offset: Any, variance: Any) -> Normal:
+        """With another latent: `offset` plus a weighted sum, plus a residual of this variance."""
+        mean, explained, cross = self.project(loadings)
+        added = {frozenset([name, other]): value for other, value in cross.items()}
+        added[frozenset([name])] = explained + variance
+        return Normal({**self.means, name: offset + mean}, {**self.covariances, **added})
+
+    def tilted(self, sums: Sequence[Loadings], on_means: Any, on_covariances: Any) -> Normal:
+        """The moments after any evidence on some weighted sums.
+
+        They follow from the gradients of its log-probability on those sums' own moments.
+        """
+        crosses = [self.project(loadings)[2] for loadings in sums]
+        shifts = {
+            x: sum(own[x] * on for own, on in zip(crosses, on_means, strict=True))
+            for x in self.means
+        }
+        gains = {
+            name: [
+                sum(own[name] * on for own, on in zip(crosses, row, strict=True))
+                for row in on_covariances
+            ]
+            for name in self.means
+        }
+        covariances = {}
+        for pair, entry in self.covariances.items():
+            one, other = min(pair), max(pair)
+            change = sum(gain * own[other] for gain, own in zip(gains[one], crosses, strict=True))
+            covariances[pair] = entry + 2 * change - shifts[one] * shifts[other]
+        return Normal({name: mean + shifts[name] for name, mean in self.means.items()}, covariances)
 
     def with_moments(self, name: str, mean: Any, variance: Any) -> Normal:
         """With other moments for one latent, and the rest's regression on it kept."""

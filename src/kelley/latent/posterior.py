@@ -12,10 +12,12 @@ from scipy import special
 
 from kelley.kernels.adaptive import integrate
 from kelley.kernels.cache_lock import locked_cache_writes
+from kelley.kernels.joint import integrate_jointly
 from kelley.kernels.outcomes import COUNTS
 from kelley.kernels.packing import Packed, pack
 from kelley.kernels.tabulated import Table, integrate_tabulated, tabulate
 from kelley.latent.integral import KERNEL_NUMBERS, Integrand
+from kelley.latent.joint_integral import JointIntegrand
 from kelley.latent.likelihood import LatentLikelihood, Reduced
 from kelley.latent.measures.bounds import LOG_NODE_WEIGHTS, NODES
 from kelley.results.reader import Fit
@@ -40,6 +42,7 @@ class People:
         self._ones = np.ones(len(values))
         self._packed: Packed | None = None
         self._table: Table | None = None
+        self._responses: list[np.ndarray] | None = None
         self._lock = threading.Lock()
         self._quadrature: Callable | None = None
         self._censored = np.flatnonzero(likelihood.censored_cells(values) * ("node" not in stored))
@@ -59,8 +62,7 @@ class People:
 
     def without_outcome(self) -> People:
         values = self.values.copy()
-        if self.likelihood.family is not None:
-            values[:, -1] = np.nan
+        values[:, self.likelihood.outcome_columns] = np.nan
         return People(self.likelihood, values, self.stored)
 
     def logp(self, parameters: Mapping[str, Any]) -> np.ndarray:
@@ -69,6 +71,8 @@ class People:
         logp, _, integrand = self._reduce(parameters)
         if integrand is None:
             return logp
+        if isinstance(integrand, JointIntegrand):
+            return logp + self._integrate_jointly(integrand, parameters)[0]
         return logp + self._integrate(integrand, parameters, None)[0]
 
     def given(self, parameters: Mapping[str, Any], uniforms: Any = None) -> Conditional:
@@ -114,7 +118,16 @@ class People:
     def _given(self, parameters: Mapping[str, Any], uniforms: Any) -> Conditional:
         likelihood = self.likelihood
         logp, normal, integrand = self._reduce(parameters)
-        shape = (*np.shape(parameters["coef"])[1:2], len(self))
+        shape, skews = (*likelihood.batch(parameters), len(self)), {}
+        if isinstance(integrand, JointIntegrand):
+            log_integral, on_means, on_covariances, skew = self._integrate_jointly(
+                integrand, parameters
+            )
+            logp, normal = (
+                logp + log_integral,
+                normal.tilted(integrand.sites, on_means, on_covariances),
+            )
+            skews, integrand = {x.name: skew[at] for at, x in enumerate(integrand.latents)}, None
         sampled = {name: parameters[name] for name in likelihood.sampled}
         means = sampled | dict(normal.means)
         variances: dict[str, Any] = dict.fromkeys(sampled, 0.0) | {
@@ -137,6 +150,8 @@ class People:
             draws[name] = normal.means[name] + spread * special.ndtri(uniforms[at])
             normal = normal.given(name, draws[name])
         variances = {name: np.maximum(value, 0) for name, value in variances.items()}
+        for name in skews.keys() & draws.keys():
+            draws[name] = _skewed(draws[name], means[name], np.sqrt(variances[name]), skews[name])
         whole = (
             {k: np.broadcast_to(v, shape) for k, v in x.items()} for x in (means, variances, draws)
         )
@@ -154,7 +169,7 @@ class People:
         self, integrand: Integrand, parameters: Mapping[str, Any], probabilities: np.ndarray | None
     ) -> np.ndarray:
         """The log integral; the posterior's shift from the prior mean, variance and quantiles."""
-        batch, latent = np.shape(parameters["coef"])[1:2], integrand.latent
+        batch, latent = self.likelihood.batch(parameters), integrand.latent
         given = np.empty((len(integrand.numbers) + 1, *batch, len(self)))
         wanted = 0.5 if probabilities is None else probabilities
         for row, value in zip(given, [*integrand.numbers, wanted], strict=True):
@@ -173,12 +188,37 @@ class People:
                 with locked_cache_writes():  # which also keeps threads out of the compiled function
                     result = self._integrate_plainly(integrand, numbers, own, wanted)
             results[(slice(len(result)), *draw)] = result
-        if np.isnan(results[0]).any():
-            raise ValueError(
-                "The latent cannot be integrated to 1e-6 at some posterior draws. Check that the "
-                "fit converged; for a measure of your own, raise its `nodes`."
-            )
+        _refuse_failure(results[0])
         return results
+
+    def _integrate_jointly(
+        self, integrand: JointIntegrand, parameters: Mapping[str, Any]
+    ) -> list[np.ndarray]:
+        """The log integral, its gradients on the sites' means and covariances, and their skews."""
+        batch, size, results = self.likelihood.batch(parameters), len(integrand.sites), []
+        numbers = [
+            np.stack([np.broadcast_to(x, (*batch, len(self))) for x in own], axis=-2, dtype=float)
+            for own in integrand.numbers()
+        ]
+        names = [name for latent in integrand.latents for name in latent.variables.values()]
+        for draw in np.ndindex(batch):
+            own = {name: parameters[name][(..., *draw, 0) if batch else ...] for name in names}
+            if self._responses is None:
+                self._responses = integrand.responses(self.values, own, np)
+            given = (
+                *(x[draw].ravel() for x in numbers),
+                *integrand.curves(own, np),
+                *self._responses,
+            )
+            found = integrate_jointly(self._ones, *given, np.array([integrand.kernel_family, 0, 0]))
+            results.append((*found[1:4], found[-1]))
+        shapes = [(), (size,), (size, size), (size,)]
+        parts = [
+            np.moveaxis(np.reshape(x, (-1, *shape, len(self))), 0, -2).reshape(*shape, *batch, -1)
+            for x, shape in zip(zip(*results, strict=True), shapes, strict=True)
+        ]
+        _refuse_failure(parts[0])
+        return parts
 
     def _integrate_by_kernel(
         self,
@@ -235,10 +275,25 @@ class People:
         return logp, mean - moments[0], variance, drawn
 
 
+def _refuse_failure(log_integrals: np.ndarray) -> None:
+    if np.isnan(log_integrals).any():
+        raise ValueError(
+            "The latent cannot be integrated to 1e-6 at some posterior draws. Check that the "
+            "fit converged; for a measure of your own, raise its `nodes`."
+        )
+
+
+def _skewed(normal: np.ndarray, mean: Any, sd: Any, skewness: Any) -> np.ndarray:
+    """Normal draws bent to a skewness by the Cornish-Fisher term, with their mean and SD kept."""
+    z, bend = (normal - mean) / sd, np.clip(skewness, -1.5, 1.5) / 6
+    return mean + sd * (z + bend * (z**2 - 1)) / np.sqrt(1 + 2 * bend**2)
+
+
 def log_likelihood_of(fit: Fit, people: People, of: str) -> xr.DataArray:
     """Of each person's values, or with `of="outcome"` of their outcome given the rest."""
     has_data = ~np.isnan(people.values)
-    rows = np.flatnonzero(has_data[:, -1] if of == "outcome" else has_data.any(axis=1))
+    columns = people.likelihood.outcome_columns if of == "outcome" else slice(None)
+    rows = np.flatnonzero(has_data[:, columns].any(axis=1))
     people = people.rows(rows)
     given = people.without_outcome() if of == "outcome" and people.likelihood.latents else None
 

@@ -22,8 +22,8 @@ from kelley.latent.posterior import Conditional, People, log_likelihood_of
 from kelley.latent.prepost_reader import PrePostFit
 from kelley.latent.terms import Latent
 from kelley.regression.families import family_named
+from kelley.regression.families.gaussian import FAMILY as GAUSSIAN
 from kelley.regression.groups import LATENT
-from kelley.regression.spread import sd_ratios
 from kelley.results.batches import batches, in_threads
 from kelley.results.new_groups import NewGroups
 from kelley.results.reader import Fit
@@ -57,9 +57,10 @@ class LatentFit(Fit):
             record["plain"],
             record["flexible"],
             group_factors=self.effects[""].groups.latent_factors
-            if family and "" in self.effects
+            if self.builder == "mese" and "" in self.effects
             else (),
             between=list(self.between),
+            outcome=record["latent_outcome"],
         )
 
     @cached_property
@@ -184,15 +185,16 @@ class LatentFit(Fit):
         return self.index, (draw for result in results for draw in result.draws[name])
 
     def log_likelihood(self, of: str) -> xr.DataArray:
-        if of == "outcome" and self.likelihood.family is None:
+        if of == "outcome" and not self.likelihood.has_regression:
             raise ValueError('`true_score` has no outcome. Use `of="all"`.')
         people = People(self._integrated("log_likelihood"), self.values, self.people.stored)
         return log_likelihood_of(self, people, of)
 
     def predict(self, new_data: Any, rng: np.random.Generator, is_mean: bool) -> xr.DataArray:
         frame, people, groups = self._new_people(new_data, self.likelihood, is_predicted=True)
-        family, columns = self.likelihood.family, self.labels("column")
-        columns = columns if family is None else columns[-1:]
+        family, columns = self.likelihood.family or GAUSSIAN, self.labels("column")
+        if self.likelihood.has_regression:
+            columns = [self.likelihood.outcome or columns[-1]]
         parts = list(self._by_known_latents(frame, people))
         fit = self._among(groups, people, parts, rng)
 
@@ -203,19 +205,22 @@ class LatentFit(Fit):
                 given = part.given(parameters | known, part.uniforms(own, len(at)))
                 for name, drawn in given.draws.items():
                     values[name][:, rows] = drawn
-            if family is not None:
+            if self.likelihood.has_regression:
                 predictor, _ = self.likelihood.predictor(values, people.data, parameters, np)
                 outcome = family.mean if is_mean else partial(family.draw, own)
                 return outcome(
                     predictor, self.likelihood.family_parameters(people.data, parameters, np)
                 )[..., None]
-            [latent] = self.likelihood.latents
-            retest = latent.measure.expected if is_mean else partial(latent.measure.draw, own)
-            true = values[latent.name][..., None]
-            if latent.measure.is_normal:
-                return retest(true, latent.own(parameters, people.data))
-            each = (latent.own(Fit.parameters(self, one)) for one in at)
-            return np.array(list(map(retest, true, each, strict=True)))
+            retests = []
+            for latent in self.likelihood.latents:
+                retest = latent.measure.expected if is_mean else partial(latent.measure.draw, own)
+                true = values[latent.name][..., None]
+                if latent.measure.is_normal:
+                    retests.append(retest(true, latent.own(parameters, people.data)))
+                else:
+                    each = (latent.own(Fit.parameters(self, one)) for one in at)
+                    retests.append(np.array(list(map(retest, true, each, strict=True))))
+            return np.concatenate(retests, axis=-1)
 
         result = self.for_every_draw(draw, (len(people), len(columns)), rng)
         draws = self.by_draw(result, ("row", "column"), column=columns)
@@ -227,7 +232,8 @@ class LatentFit(Fit):
         """Rows that are given the same latents' true values, as people, with those values."""
         true = np.full((len(frame), len(self.latent_names)), np.nan)
         for at, latent in enumerate(self.likelihood.latents):
-            if latent.name in frame and latent.name not in self.labels("column"):
+            is_given = latent.name in frame and latent.name != self.likelihood.outcome
+            if is_given and latent.name not in self.labels("column"):
                 if latent.name in self.record["shadowed"] and _has_columns(latent.measure, frame):
                     raise ValueError(
                         f"The fitted data had a column {latent.name!r} that the model did not use, "
@@ -254,7 +260,7 @@ class LatentFit(Fit):
         chosen: np.ndarray | None = None,
     ) -> Self:
         """The fit for new people, whose measures also show their new groups' effects."""
-        means = NewMeans(self.between, groups, people.stored, self.latent_names)
+        means = NewMeans(self.between, groups, people.stored, self.likelihood.regressors)
 
         def logp(at: np.ndarray, effects: Mapping[str, np.ndarray]) -> np.ndarray:
             parameters = Fit.parameters(self, at) | dict(effects)
@@ -301,9 +307,10 @@ class LatentFit(Fit):
             ends = mean + spread * (interval(own) - own.mean(axis=0)) / np.where(
                 rough > 0, rough, 1
             )
-            at = self.labels("latent").index(latent.name)
-            ratios = sd_ratios("latent_spread", people.data, Fit.parameters(self, chosen), np, at)
-            prior = np.mean((self.draws("latent_sd")[chosen, at, None] * ratios) ** 2, axis=0)
+            parameters = Fit.parameters(self, chosen)
+            prior = self.likelihood.moments(latent.name, people.data, parameters, np)[1].mean(
+                axis=0
+            )
             left = between if latent.name in people.likelihood.sampled else within
             summaries.append([mean, sd, *ends, np.clip(1 - left / np.maximum(prior, 1e-300), 0, 1)])
         return np.array(summaries)
@@ -314,8 +321,8 @@ class LatentFit(Fit):
             self.record["own_priors"] or len(likelihood.sampled) > len(known)
         ):
             raise ValueError(
-                f"`{result}` needs normal latents that one integral removes, which this model does "
-                "not have. `pm.compute_log_likelihood` and `pm.sample_posterior_predictive` work "
+                f"`{result}` needs latents that can be integrated out, which this model does not "
+                "have. `pm.compute_log_likelihood` and `pm.sample_posterior_predictive` work "
                 "given its sampled latents."
             )
         return likelihood
@@ -331,8 +338,13 @@ class LatentFit(Fit):
         for latent in likelihood.latents:
             measure = latent.measure
             blank = np.full((len(frame), len(measure.columns)), np.nan)
-            blocks.append(measure.read(frame) if _has_columns(measure, frame) else blank)
-            by_row = measure.row_data(frame, is_drawn=is_predicted and family is None)
+            is_read = _has_columns(measure, frame) and not (
+                is_predicted and latent.name == likelihood.outcome
+            )
+            blocks.append(measure.read(frame) if is_read else blank)
+            by_row = measure.row_data(
+                frame, is_drawn=is_predicted and not likelihood.has_regression
+            )
             stored |= {f"{latent.name}_{key}": array for key, array in by_row.items()}
         if family is not None:
             left, outcome = self.record["outcome"], np.full(len(frame), np.nan)

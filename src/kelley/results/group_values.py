@@ -8,7 +8,6 @@ import pandas as pd
 
 from kelley.data import frames
 from kelley.graph.record import UNIT_OF_ROW
-from kelley.regression.groups import LATENT
 from kelley.results.new_groups import differences
 from kelley.results.reader import Fit
 from kelley.results.summaries import interval
@@ -29,13 +28,13 @@ class GroupValues:
             raise ValueError(f"The fit has no group effects. Add `(1 | {of})` to its formula.")
         self.fit, response = fit, 0
         self.effects = next(iter(fit.effects.values()))
-        if name is not None:
+        if name is not None or self.effects.latents:
             name = fit.true_value_name(name)
             if name not in fit.latent_names:
                 raise ValueError(f"`{fit.builder}` has no latent {name!r}. Omit `name`.")
-            if LATENT in fit.effects:
-                self.effects, response = fit.effects[LATENT], fit.latent_names.index(name)
-            elif fit.builder != "true_score":
+            if owners := [x for x in fit.effects.values() if name in x.latents]:
+                self.effects, response = owners[0], owners[0].latents.index(name)
+            elif fit.builder != "true_score" and name != fit.record["latent_outcome"]:
                 raise ValueError(f"{name!r} has no group effects. Add them to `conditioning`.")
         groups = self.effects.groups
         term, bar, grouping = (part.strip() for part in str(of).rpartition("|"))

@@ -22,8 +22,10 @@ from kelley.graph.precomputed import shared
 from kelley.graph.units import Units, finish
 from kelley.latent import flexible
 from kelley.latent.between import BETWEEN_LEVEL, MEANS, Between, add_means, between_index
+from kelley.latent.builders.latent_outcome import OutcomePopulation
 from kelley.latent.builders.latent_priors import add_sds
 from kelley.latent.integral import Integrand
+from kelley.latent.joint_integral import MOST_LATENTS
 from kelley.latent.likelihood import LatentLikelihood
 from kelley.latent.measures.measure import Measure
 from kelley.latent.measures.population import Population
@@ -41,6 +43,7 @@ _VARIABLES = (
     | {"reliability", "error_sd", "paradox_gap", "loading", "nu", "dispersion", "cutpoint"}
     | {"latent_spread", "residual_spread", "latent_skew", *flexible.KEYS}
     | {"discrimination", "difficulty", "guessing", "threshold"}
+    | {"outcome_sd", "outcome_reliability"}
     | {"icc", "group_sd", "group_corr", "group_effect", "latent_group_sd", MEANS}
 )
 
@@ -88,6 +91,7 @@ def refuse_conflicts(
     latents: Sequence[Latent],
     values: np.ndarray,
     predictors: Sequence[Predictor],
+    outcome: str | None,
 ) -> None:
     """`values` may end with an outcome. The last of the `predictors` conditions the latents."""
     covariates = {column for predictor in predictors for column in predictor.columns}
@@ -104,17 +108,20 @@ def refuse_conflicts(
             others["other scores"] = values[:, scores]
         if latent.measure.is_normal:
             others |= groupmates_scores(predictors[-1].groups, values[:, latent.first_column])
+        design = predictors[0 if latent.name == outcome else -1].design
+        is_free = [not factors for factors in design.latent_factors]
         latent.measure.refuse_conflict(
-            frame, values[:, latent.columns], predictors[-1].design.matrix, others
+            frame, values[:, latent.columns], design.matrix[:, is_free], others
         )
 
 
 def groupmates_scores(groups: Groups, scores: np.ndarray) -> dict[str, np.ndarray]:
-    """The mean score of the others in each row's groups, whose errors are not the row's own."""
+    """The mean score of the other half of each row's groups, whose errors are not the row's own."""
     seen, means = ~np.isnan(scores), []
     for grouping in groups.groupings:
+        halves = 2 * grouping.codes + np.random.default_rng(0).integers(2, size=len(scores))
         total, count = (
-            np.bincount(grouping.codes, x)[grouping.codes] - x
+            np.bincount(halves, x, 2 * len(grouping.labels))[halves ^ 1]
             for x in (np.nan_to_num(scores), seen * 1.0)
         )
         means.append((total + np.nanmean(scores)) / (count + 1))
@@ -137,17 +144,26 @@ class LatentModel:
         between: Mapping[str, Between] | None = None,
     ) -> None:
         """The last of the `predictors` conditions the latents."""
-        refuse_conflicts(frame, likelihood.latents, values, predictors)
+        refuse_conflicts(frame, likelihood.latents, values, predictors, likelihood.outcome)
         self.frame, self.values, self.priors = frame, values, priors
-        self.names = [latent.name for latent in likelihood.latents]
-        self.own_priors = [name for name in self.names if priors.has(name)]
+        self.names = likelihood.regressors
+        self.own_priors = [name for name in likelihood.names if priors.has(name)]
         one_of("distribution", distribution, ("flexible", "normal"))
         tested = [x.name for x in likelihood.latents if x.measure.has_curves]
-        if distribution == "flexible" and len(tested) == 1 and tested[0] not in self.own_priors:
-            likelihood = replace(likelihood, flexible=tested[0])
         is_explicit = not marginalize or self.own_priors
+        if len(tested) > MOST_LATENTS and not is_explicit:
+            raise ValueError(
+                f"{len(tested)} latents have items, over the limit of {MOST_LATENTS} that can be "
+                "integrated out. Give the most reliable scales as `Score`s of their sums, or pass "
+                "`marginalize=False`, which is far slower."
+            )
+        can_bend = len(tested) == 1 and not likelihood.is_joint and tested[0] in self.names
+        if distribution == "flexible" and can_bend and tested[0] not in self.own_priors:
+            likelihood = replace(likelihood, flexible=tested[0])
         self.likelihood = (
-            replace(likelihood, sampled=self.names) if is_explicit else likelihood.integrated()
+            replace(likelihood, sampled=likelihood.names)
+            if is_explicit
+            else likelihood.integrated()
         )
         self.conditioning, self.predictors = predictors[-1], list(predictors)
         self.parameters: dict[str, TensorVariable] = {}
@@ -184,9 +200,19 @@ class LatentModel:
 
     def add_latents(self) -> None:
         """Add the latents' regression and spread, any that are sampled, and their measures."""
+        self.populations = self._add_regression() if self.names else []
+        self._add_sampled()
+        self.populations = [
+            replace(x, draws=self.draws[x.name]) if x.name in self.own_priors else x
+            for x in self.populations
+        ]
+        self._add_measures([*self.populations, *self._outcome_population()])
+
+    def _add_regression(self) -> list[Population]:
+
         pm.modelcontext(None).add_coord("latent", self.names)
-        latents, conditioning = self.likelihood.latents, self.conditioning
-        is_by_latent = self.likelihood.family is not None
+        latents, conditioning = self.likelihood.latents[: len(self.names)], self.conditioning
+        is_by_latent = self.likelihood.has_regression or len(latents) > 1
         scales = [
             Scale(m.origin, m.unit, not m.sets_location, name if is_by_latent else None)
             for name, m in ((latent.name, latent.measure) for latent in latents)
@@ -224,8 +250,7 @@ class LatentModel:
         if self.likelihood.flexible is not None:
             self.parameters |= flexible.add_shape(self.priors)
             pm.Deterministic("latent_skew", flexible.shape_of(self.parameters, pt).skewness[0])
-        self._add_sampled()
-        self.populations = [
+        return [
             Population(
                 latent.name,
                 self.frame,
@@ -234,14 +259,36 @@ class LatentModel:
                 conditioning.design.matrix,
                 regressions[latent.name][0],
                 sds[at],
-                self.draws[latent.name] if latent.name in self.own_priors else None,
+                None,
                 ratios[at],
                 conditioning.groups,
                 regressions[latent.name][1],
             )
             for at, latent in enumerate(latents)
         ]
-        self._add_measures()
+
+    def _outcome_population(self) -> list[Population]:
+        """None or one."""
+        if (name := self.likelihood.outcome) is None:
+            return []
+        likelihood = self.likelihood
+        is_drawn = self.own_priors or not likelihood.is_linear
+        population = OutcomePopulation(
+            name,
+            self.frame,
+            self.values[:, likelihood.outcome_columns],
+            self.units,
+            self.predictors[0].design.matrix,
+            self.parameters["coef"],
+            self.parameters["residual_sd"],
+            self.draws.get(name) if is_drawn else None,
+            groups=self.predictors[0].groups,
+            likelihood=likelihood,
+            data=likelihood.data(self.stored),
+            parameters=self.parameters | self.constants,
+        )
+        sd = pt.sqrt(population.variance(np.ones(len(self.frame), bool)))
+        return [replace(population, sd=pm.Deterministic("outcome_sd", sd))]
 
     def finish(self, builder: str, **fields: Any) -> None:
         """Add the observed variable and the record."""
@@ -262,6 +309,7 @@ class LatentModel:
             "family": likelihood.family and likelihood.family.name,
             "family_state": likelihood.family and likelihood.family.to_record(),
             "flexible": likelihood.flexible,
+            "latent_outcome": likelihood.outcome,
             "factors": likelihood.factors,
             "plain": list(likelihood.plain),
             "between": self.between,
@@ -271,7 +319,7 @@ class LatentModel:
             ],
             "sampled": list(likelihood.sampled),
             "own_priors": self.own_priors,
-            "shadowed": [name for name in self.names if name in self.frame],
+            "shadowed": [name for name in likelihood.names if name in self.frame],
             "groups": self.groups,
             "stored": list(self.stored),
             "parameters": list(self.parameters),
@@ -281,10 +329,11 @@ class LatentModel:
 
     def _add_sampled(self) -> None:
         likelihood, self.draws = self.likelihood, dict[str, TensorVariable]()
-        normal = likelihood.prior(
-            likelihood.data(self.stored), self.parameters | self.constants, pt
-        )
+        data, parameters = likelihood.data(self.stored), self.parameters | self.constants
+        normal = likelihood.prior(data, parameters, pt)
         for name in sorted(likelihood.sampled, key=lambda name: name != likelihood.flexible):
+            if name == likelihood.outcome:
+                normal = likelihood.with_outcome(normal, self.draws, data, parameters, pt)
             moments = {"mu": normal.means[name], "sigma": pt.sqrt(normal.variance(name))}
             prior = (
                 partial(flexible.add_latent, self.parameters)
@@ -302,13 +351,13 @@ class LatentModel:
             self.draws[name], self.parameters[name] = value, self.units.of(value)
             normal = normal.given(name, value)
 
-    def _add_measures(self) -> None:
+    def _add_measures(self, populations: Sequence[Population]) -> None:
         kinds = [type(latent.measure) for latent in self.likelihood.latents]
         latents, shared_keys = [], dict[str, list[TensorVariable]]()
         for at, latent in enumerate(self.likelihood.latents):
             measure, is_one_of_several = latent.measure, kinds.count(kinds[at]) > 1
             priors = self.priors.prefixed(f"{latent.name}_" if is_one_of_several else "")
-            made = measure.add_parameters(priors, self.populations[at])
+            made = measure.add_parameters(priors, populations[at])
             for key, variable in made.items():
                 if variable.name not in pm.modelcontext(None).named_vars:
                     raise ValueError(
@@ -322,8 +371,13 @@ class LatentModel:
         self.likelihood = replace(self.likelihood, latents=latents)
         for key, variables in shared_keys.items():
             _report_together(key, variables)
-        reliabilities = list(map(self._reliability, latents, self.populations, strict=True))
-        self.reliability = pm.Deterministic("reliability", pt.stack(reliabilities), dims="latent")
+        reliabilities = list(map(self._reliability, latents, populations, strict=True))
+        if self.likelihood.outcome is not None:
+            pm.Deterministic("outcome_reliability", reliabilities.pop())
+        if reliabilities:
+            self.reliability = pm.Deterministic(
+                "reliability", pt.stack(reliabilities), dims="latent"
+            )
 
     def _reliability(self, latent: Latent, population: Population) -> TensorVariable:
         """The measure's own formula, or else from the posterior variance of a spread of people."""
@@ -338,7 +392,9 @@ class LatentModel:
         value = self.values[rows].copy()
         value[:, latent.columns.stop :] = np.nan
         mean = shared(population.conditioning[rows]) @ population.coef
-        if groups := population.groups:
+        if latent.name == self.likelihood.outcome:
+            mean = population.mean(np.ones(len(self.frame), bool))
+        elif groups := population.groups:
             mean += (
                 shared(groups.matrix[rows]) * population.effects[shared(groups.index[rows])]
             ).sum(axis=1)

@@ -29,9 +29,9 @@ from kelley.latent.terms import Latent, change_over_sd, is_linear, with_scores
 from kelley.regression.families import family_named
 from kelley.regression.families.gaussian import Gaussian
 from kelley.regression.groups import LATENT
-from kelley.regression.outcome import read_outcome
+from kelley.regression.outcome import Outcome, read_outcome
 from kelley.regression.predictor import Predictor, Scale, without_intercept
-from kelley.regression.priors import Priors
+from kelley.regression.priors import POSITIVE, Priors
 from kelley.regression.spread import read_spread
 
 
@@ -68,7 +68,8 @@ def mese(
         A pandas or polars frame, one row for each person. A row with a blank outcome still informs
         the measures. A blank covariate is an error.
     latent
-        The measure of each latent that the formula names. Without it, an ordinary regression.
+        The measure of each latent that the formula names. Without it, an ordinary regression. The
+        outcome may be a latent too.
     family
         `"gaussian"`, `"student"` (heavy tails), `"bernoulli"` (logit link), `"ordinal"`
         (cumulative logit), or `"poisson"` (log link). Counts may be overdispersed, so
@@ -84,9 +85,10 @@ def mese(
         levels. `"1"` gives everyone the same.
     distribution
         Of an item latent about its regression: `"flexible"` may be skewed or heavy-tailed and is
-        shrunk towards `"normal"`. Two or more item latents are normal.
+        shrunk towards `"normal"`. A latent outcome is normal, as are two or more item latents, and
+        one that stands beside a `Score` before an outcome that is not Gaussian.
     marginalize
-        Integrate the latents out wherever one integral does it. False keeps them as variables.
+        Integrate the latents out wherever that can be done. False keeps them as variables.
     priors
         Priors or fixed numbers by key. `describe_priors` lists the keys with their defaults.
     trust
@@ -100,7 +102,8 @@ def mese(
         With the variables `coef`, `effect_per_sd`, `latent_sd`, `reliability`, `latent_corr`,
         `conditioning_coef`, `latent_spread`, `latent_skew`, the measures' own, and the family's:
         `residual_sd`, `residual_spread`, `nu`, `dispersion` or `cutpoint`. Group effects add
-        `group_sd`, `group_corr`, `group_effect`, `icc` and the latents' `latent_group_sd`.
+        `group_sd`, `group_corr`, `group_effect`, `icc` and the latents' `latent_group_sd`. A latent
+        outcome adds `outcome_sd` and `outcome_reliability`.
 
     Examples
     --------
@@ -116,31 +119,45 @@ def mese(
     left, right = formulas.split_formula(formula)
     formulas.warn_of_unused_context(context, formula, conditioning, spread)
     frame, choices = frames.read_frame(data, trust=trust), Priors(priors)
-    if left in measures:
-        raise ValueError(f"The outcome {left!r} is a latent. Use `true_score` for that.")
-    kind = kind.settled(left, frame, choices)
-    outcome = read_outcome(left, frame, kind, context)
-    kind = kind.with_values(outcome.values, left)
+    if is_latent := left in measures:
+        if family != "gaussian":
+            raise ValueError(
+                f"The outcome {left!r} is a latent, and so continuous: its measure says how it was "
+                "recorded. Drop `family`."
+            )
+        measures[left] = measures.pop(left)
+    else:
+        kind = kind.settled(left, frame, choices)
+        outcome = read_outcome(left, frame, kind, context)
+        kind = kind.with_values(outcome.values, left)
+    latents, values = bind_latents(measures, frame, taken=[] if is_latent else [left])
+    rough = {x.name: x.measure.rough_latent(values[:, x.columns]) for x in latents}
+    names = [name for name in measures if name != left]
+    if is_latent:
+        is_measured = ~np.isnan(values[:, latents[-1].columns]).all(axis=1)
+        outcome = Outcome(left, np.where(is_measured, rough[left], np.nan), [])
+    else:
+        values = np.column_stack([values, outcome.values])
     right, means = quote_between(right)
     design, groups = read_right(right, frame, latents=[*measures, *means], context=context)
     if not kind.has_intercept:
         design = without_intercept(
             design, f"With `family={family!r}` the cutpoints take the intercept's place."
         )
-    pools_levels = bool(measures) or not isinstance(kind, Gaussian)
+    pools_levels = bool(names) or not isinstance(kind, Gaussian)
     predictors = [Predictor(design, pools_levels=pools_levels).with_groups(groups)]
-    if measures:
+    if names:
         terms, own = _conditioning(conditioning, right, groups, frame, [*measures, *means], context)
         given = Predictor(terms, "conditioning_coef", "conditioning", "conditioning_term", True)
-        predictors.append(given.with_groups(own, LATENT, list(measures)))
-    elif conditioning is not None or reference is not None or not marginalize:
+        predictors.append(given.with_groups(own, LATENT, names))
+    elif conditioning is not None or reference is not None or not (marginalize or measures):
         raise ValueError(
             "`conditioning`, `reference` and `marginalize` describe latents. Pass `latent=` too."
         )
-    between = read_between(means, measures, predictors[-1].groups)
+    between = read_between(means, names, predictors[-1].groups)
     outcome.refuse_as_covariate([column for x in predictors for column in x.columns])
     is_integrated = marginalize and not any(map(choices.has, measures))
-    _check_latent_terms(predictors[0], measures, between, is_integrated)
+    _check_latent_terms(predictors[0], names, between, is_integrated, left * is_latent)
     seen = ~np.isnan(outcome.values)
     refuse_unidentified(groups, design, seen, own_noise=kind.own_noise, known=between)
 
@@ -153,8 +170,6 @@ def mese(
             f"With `family={family!r}` and no latent, `spread` has no SD to describe. Drop it."
         )
 
-    latents, values = bind_latents(measures, frame, taken=[left])
-    values = np.column_stack([values, outcome.values])
     is_free = np.array([not factors for factors in design.latent_factors], bool)
     plain = np.flatnonzero(~is_free & (design.matrix == 1).all(axis=0)).tolist()
     for factor in predictors[0].pooled_factors(choices, predictors[0].prior_keys(choices)):
@@ -162,37 +177,43 @@ def mese(
     kind.warn_of_design(
         outcome.values, design.matrix[:, is_free], np.array(design.terms)[is_free].tolist()
     )
-    if measures:
-        given, is_measured = predictors[1], ~np.isnan(values[:, :-1]).all(axis=1)
+    if names:
+        own_columns = slice(latents[len(names) - 1].columns.stop)
+        given, is_measured = predictors[1], ~np.isnan(values[:, own_columns]).all(axis=1)
         refuse_unidentified(
             given.groups, given.design, is_measured, own_noise="the latent's own spread"
         )
     likelihood = LatentLikelihood(
         latents,
         (),
-        kind,
+        None if is_latent else kind,
         design.latent_factors,
         plain,
         group_factors=groups.latent_factors,
         between=list(between),
+        outcome=left if is_latent else None,
     )
-    rough = {x.name: x.measure.rough_latent(values[:, x.columns]) for x in latents}
     rough |= means_of_scores(between, predictors[-1].groups, rough)
     with new_model() as model:
         parts = LatentModel(
             frame, likelihood, values, predictors, choices, marginalize, by, distribution, between
         )
         centre, unit = kind.link_scale(outcome.values)
+        measure = latents[-1].measure if is_latent else None
         coef = parts.parameters["coef"] = predictors[0].add_coefficients(
             choices,
-            Scale(centre, unit),
-            matrices=_stand_in_designs(design, latents, rough),
+            Scale(centre, unit, measure is not None and not measure.sets_location),
+            matrices=_stand_in_designs(design, latents[: len(names)], rough),
             has_level=kind.has_intercept,
         )
         level: Any = 0.0
         if not kind.has_intercept:
             level = (shared(_stand_in(design, rough).mean(axis=0)) * coef).sum()
-        parts.parameters |= kind.add_parameters(choices, outcome.values, level)
+        if measure is None or measure.sets_scale:
+            parts.parameters |= kind.add_parameters(choices, outcome.values, level)
+        else:
+            sd = choices.variable("residual_sd", lambda name, dims: shared(1.0), bounds=POSITIVE)
+            parts.parameters["residual_sd"] = sd
         if groups:
             noise = kind.residual_variance(outcome.values, parts.parameters)
             stand_in = _stand_in(groups, rough)
@@ -201,6 +222,7 @@ def mese(
             parts.parameters["residual_spread"] = parts.spread.add(choices, "residual_spread")
         if latents:
             parts.add_latents()
+        if names:
             _add_effect_per_sd(parts, design, _reference_rows(frame, reference))
         parts.finish("mese", **outcome.record())
     return model
@@ -223,7 +245,11 @@ def _conditioning(
 
 
 def _check_latent_terms(
-    predictor: Predictor, names: Collection[str], between: Mapping[str, Between], marginalize: bool
+    predictor: Predictor,
+    names: Collection[str],
+    between: Mapping[str, Between],
+    marginalize: bool,
+    outcome: str,
 ) -> None:
     design, groups = predictor.design, predictor.groups
     by_term = dict(zip(design.terms, design.latent_factors, strict=True))
@@ -245,6 +271,8 @@ def _check_latent_terms(
         for x in factors
         for word in (x, *re.findall(r"`([^`]*)`", x), *re.findall(r"\w+", x))
     }
+    if outcome in used:
+        raise ValueError(f"The latent {outcome!r} cannot be on both sides of the formula.")
     if unused := [name for name in names if name not in used]:
         raise ValueError(
             f"The formula does not use the latent {frames.listing(unused)}. Add it to the right "

@@ -43,12 +43,13 @@ def true_score(
     ----------
     formula
         The latent on the left and error-free terms on the right, such as `"skill ~ group"`.
-        Group effects such as `(1 | school)` may join them.
+        Group effects such as `(1 | school)` may join them. `"a + b ~ group"` has two correlated
+        latents, and `coef` then has a row for each.
     data
         A pandas or polars frame, one row for each person. Someone whose measure is blank gets the
         distribution for their covariates.
     latent
-        The latent's name and its measure.
+        Each latent's name and its measure.
     spread
         The right side of a regression for the log SDs of the latent, which is shrunk
         towards equal SDs. By default, the binary and categorical main effects that have up to 12
@@ -84,16 +85,18 @@ def true_score(
     measures, choices = check_latents(latent), Priors(priors)
     left, right = formulas.split_formula(formula)
     formulas.warn_of_unused_context(context, formula, spread)
-    if list(measures) != [left]:
+    names = [left] if left in measures else [name.strip(" `") for name in left.split("+")]
+    if sorted(measures) != sorted(names):
         raise ValueError(
-            f"`latent` must hold just the formula's left side, {left!r}, but has "
-            f"{frames.listing(measures) or 'nothing'}. For several latents use `mese`."
+            f"`latent` must hold just the formula's left side, {frames.listing(names)}, but has "
+            f"{frames.listing(measures) or 'nothing'}. To regress one on another, use `mese`."
         )
-    keep_empty = frames.holds_only(data, measures[left].columns)
+    measures = {name: measures[name] for name in names}
+    keep_empty = frames.holds_only(data, [x for own in measures.values() for x in own.columns])
     frame = frames.read_frame(data, keep_empty=keep_empty, trust=trust)
     design, groups = read_right(right, frame, latents=measures, context=context)
     if any(design.latent_factors) or any(groups.latent_factors):
-        raise ValueError(f"The latent {left!r} cannot be on both sides of the formula.")
+        raise ValueError("A latent cannot be on both sides of the formula.")
     by = read_spread(spread, [design], frame, measures, context)
     latents, values = bind_latents(measures, frame)
     refuse_unidentified(
@@ -105,14 +108,18 @@ def true_score(
             frame,
             likelihood,
             values,
-            [Predictor(design, pools_levels=True).with_groups(groups)],
+            [
+                Predictor(design, pools_levels=True).with_groups(
+                    groups, "", names * (len(names) > 1)
+                )
+            ],
             choices,
             marginalize,
             by,
             distribution,
         )
         parts.add_latents()
-        if latents[0].measure.is_normal:
+        if len(latents) == 1 and latents[0].measure.is_normal:
             gap = (1 - parts.reliability[0]) * parts.parameters["coef"]
             pm.Deterministic("paradox_gap", gap, dims="term")
         parts.finish("true_score")

@@ -50,7 +50,7 @@ class Population:
             return self.sd**2 * self.mean_square_ratio(among) + self._explained(among, within)
         rows = np.flatnonzero(among)
         codes = None if within is None else shared(within[rows])
-        return _variance(self.draws[shared(rows)], shared(np.ones(len(rows))), codes)
+        return pooled_variance(self.draws[shared(rows)], shared(np.ones(len(rows))), codes)
 
     def _explained(self, among: np.ndarray, within: np.ndarray | None) -> TensorVariable:
         data = compressed({"matrix": shared(self.conditioning)}, ["matrix"])
@@ -68,10 +68,10 @@ class Population:
         fitted = linear_in(few, "matrix", self.coef)
         if self.groups:
             fitted += linear_in(few, DESIGN, self.effects)
-        return _variance(fitted, weights, few.get("within"))
+        return pooled_variance(fitted, weights, few.get("within"))
 
 
-def _variance(values: TensorVariable, weights: TensorVariable, codes: Any) -> TensorVariable:
+def pooled_variance(values: TensorVariable, weights: TensorVariable, codes: Any) -> TensorVariable:
     """Pooled within the groups that any `codes` form."""
     shares = weights / weights.sum()
     if codes is None:
