@@ -8,7 +8,11 @@ import pytensor.tensor as pt
 import pytest
 import xarray as xr
 from arviz_base import dict_to_dataset
-from pymc.backends.arviz import coords_and_dims_for_inferencedata, patch_nutpie_idata
+from pymc.backends.arviz import (
+    coords_and_dims_for_inferencedata,
+    find_constants,
+    find_observations,
+)
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.replace import graph_replace
 
@@ -54,8 +58,8 @@ def plain_logp(model):
 class Point:
     """A model's variables at an arbitrary point."""
 
-    def __init__(self, model):
-        self.model, self.point = model, jittered(model)
+    def __init__(self, model, size=0.3):
+        self.model, self.point = model, jittered(model, size=size)
         variables = model.free_RVs + model.deterministics
         values = evaluate(model, model.replace_rvs_by_values(variables), self.point)
         self.values = {x.name: value for x, value in zip(variables, values, strict=True)}
@@ -81,6 +85,9 @@ def fit_at(point, draws):
     coords, dims = coords_and_dims_for_inferencedata(model)
     arrays = {name: np.broadcast_to(x, (1, draws, *x.shape)) for name, x in point.values.items()}
     posterior = dict_to_dataset(arrays, coords=coords, dims=dims, sample_dims=["chain", "draw"])
-    idata = xr.DataTree.from_dict({"posterior": posterior, "sample_stats": xr.Dataset()})
-    patch_nutpie_idata(idata, model, sampling_time=0.0)
+    data = {"constant_data": find_constants(model), "observed_data": find_observations(model)}
+    groups = {
+        x: dict_to_dataset(y, coords=coords, dims=dims, sample_dims=[]) for x, y in data.items()
+    }
+    idata = xr.DataTree.from_dict({"posterior": posterior} | groups)
     return idata

@@ -69,7 +69,6 @@ def test_lme4s_notation(right, terms, effects, pairs):
         ("prior + between(prior) + (1 | school/room)", "Write between\\(prior, grouping\\)"),
         ("prior + between(prior, room) + (1 | school)", "the groupings are 'school'"),
         ("prior + (between(prior) | school)", "takes no group effect"),
-        ("prior + (I(prior**2) | school)", "not linear in a latent"),
     ],
 )
 def test_what_cannot_be_estimated_is_refused(right, message):

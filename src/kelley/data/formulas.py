@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -181,17 +181,24 @@ def _placeholder(factor: Factor, latents: list[str], reader: FrameEvaluator) -> 
     return np.ones(len(reader.frame))
 
 
-def _check_columns(reader: FrameEvaluator, columns: Iterable[str], latents: list[str]) -> None:
-    frame, missing = reader.frame, []
+def _check_columns(reader: FrameEvaluator, columns: Collection[str], latents: list[str]) -> None:
+    frame = reader.frame
     for name in columns:
         is_absent = column_key(frame, name) not in frame.columns
         if is_absent and (guess := frames.nearest(name, [*frame.columns, *latents])) in latents:
             raise ValueError(f"There is no column {name!r}. Did you mean the latent {guess!r}?")
-        if len(rows := frame.index[frames.blanks(reader.series(name))]):
+    refuse_missing(frame, columns, "Fill in or drop the rows")
+
+
+def refuse_missing(frame: pd.DataFrame, columns: Iterable[str], remedy: str) -> None:
+    """Raise a ValueError that counts each of these covariates' blanks, if they have any."""
+    missing = []
+    for name in columns:
+        if len(rows := frame.index[frames.blanks(frames.column(frame, column_key(frame, name)))]):
             count = f"{len(rows):,} row{'s' * (len(rows) > 1)}"
             missing.append(f"{show(name)} in {count} (first: row {show(rows[0])})")
     if missing:
-        raise ValueError(f"Covariates are missing: {'; '.join(missing)}. Fill in or drop the rows.")
+        raise ValueError(f"Covariates are missing: {'; '.join(missing)}. {remedy}.")
 
 
 def _encode(terms: list[Term], values: Any, rows: int) -> tuple[Any, np.ndarray, list[Term]]:

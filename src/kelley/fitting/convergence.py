@@ -10,7 +10,7 @@ MOST_RHAT = 1.01
 LEAST_ESS_PER_CHAIN = 100
 MOST_SHARE_CUT_SHORT = 0.05
 _MOST_ELEMENTS = 20
-_BY_GROUP = ("group_level", "between_level")
+_BY_GROUP = ("group_level", "between_level", "unit")
 
 
 class ConvergenceWarning(UserWarning):

@@ -104,7 +104,7 @@ def fit(
         else:
             whitening = whiten(target, target.start) if has_mode else None
         sandwich = None if design is None else Sandwich(target, whitening, design)
-        accept = target_accept or (0.9 if per_person else None)
+        accept = target_accept or (0.9 if per_person and not target.blocks else None)
         for settings in attempts(target, whitening, accept, is_scaled):
             settings["tune"] = tune or settings["tune"]
             points, stats = sample(

@@ -60,8 +60,8 @@ def design_for(model: pm.Model, survey: Survey) -> SurveyDesign:
         raise ValueError(
             f"`survey` needs every latent integrated out, but this model samples "
             f"{list(record['per_person'])} for each person or unit. Build it with "
-            "`marginalize=True` and no prior on a latent itself. A measure of your own must be the "
-            "only one that needs numerical integration."
+            "`marginalize=True`, one row for each person and no prior on a latent itself. A "
+            "measure of your own must be the only one that needs numerical integration."
         )
     units = model[UNIT_OF_ROW].get_value().astype(np.int64)
     design = survey.matched(decode_index(record["index"]), units, record.get("digests"))

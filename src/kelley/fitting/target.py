@@ -38,7 +38,8 @@ class Target:
         self.model, self.values = model, Values(weights)
         point = model.initial_point(random_seed=0)
         # With a variable for each person as well, the effects' approximation would be too large.
-        effects = [] if (model_record(model) or {}).get("per_person") else effect_names(model)
+        per_person = (model_record(model) or {}).get("per_person", ())
+        effects = [] if any(x.name in per_person for x in model.free_RVs) else effect_names(model)
         self.parameters = [x.type(x.name) for x in model.value_vars if x.name not in effects]
         self.shapes = [point[parameter.name].shape for parameter in self.parameters]
         named = {parameter.name: parameter for parameter in self.parameters}

@@ -31,9 +31,9 @@ def decode_record(array: np.ndarray) -> dict[str, Any]:
             f"This fit has format version {version}, and this kelley reads up to version "
             f"{FORMAT_VERSION}. Upgrade kelley to open it."
         )
-    return {"group_effects": {}, "between": {}, "latent_outcome": None} | (
-        _from_format_1(record) if version == 1 else record
-    )
+    absent: dict[str, Any] = {"group_effects": {}, "between": {}}
+    absent |= dict.fromkeys(["latent_outcome", "blanks", "unit"])
+    return absent | (_from_format_1(record) if version == 1 else record)
 
 
 def _from_format_1(record: dict[str, Any]) -> dict[str, Any]:

@@ -138,6 +138,28 @@ def log_probabilities(
     return (result,)
 
 
+@compiled(VECTOR, *TEST_TYPES, VECTOR)
+def weighted_cells(
+    weights: np.ndarray,
+    slopes: np.ndarray,
+    steps: np.ndarray,
+    guessing: np.ndarray,
+    first_step: np.ndarray,
+    is_partial: np.ndarray,
+    theta: np.ndarray,
+) -> tuple[np.ndarray, ...]:
+    """The weighted total of a table for each eight of `theta`, the tables and three gradients."""
+    test, size = (slopes, steps, guessing, first_step, is_partial), len(steps) + len(slopes)
+    tables, total = np.empty(len(weights)), 0.0
+    gradients = (np.zeros(len(slopes)), np.zeros(len(steps)), np.zeros(len(slopes)))
+    for start in range(0, len(theta), WIDTH):
+        fill_cells(tables, start * size, load(theta, start), test)
+        add_item_gradients(gradients, weights[start * size :], load(theta, start), test)
+    for at in range(len(tables)):
+        total += weights[at] * tables[at]
+    return (np.array(total), tables, gradients[0], gradients[1], gradients[2])
+
+
 @compiled(VECTOR, VECTOR, *TEST_TYPES)
 def information(
     theta: np.ndarray,

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from kelley.classical.arguments import one_of
-from kelley.latent.reader import LatentFit
+from kelley.latent.latent_reader import LatentFit
 from kelley.results.reader import read_fit
 
 _DRAWS = 250

@@ -12,10 +12,10 @@ from kelley.classical.glm import regress
 from kelley.classical.pooling import rubin
 from kelley.data.groupings import Groups
 from kelley.latent.between import means_of_scores
+from kelley.latent.latent_reader import LatentFit
 from kelley.latent.likelihood import LatentLikelihood
 from kelley.latent.mixed_model import mixed_rows, sd_labels
 from kelley.latent.posterior import People
-from kelley.latent.reader import LatentFit
 from kelley.latent.terms import Latent, change_over_sd, with_scores
 from kelley.regression.families.gaussian import FAMILY as GAUSSIAN
 from kelley.regression.groups import LATENT
@@ -39,11 +39,11 @@ def latent_tables(fit: LatentFit, rng: np.random.Generator) -> Iterator[pd.DataF
     )
 
     def rows(estimator: str, scores: Scores) -> pd.DataFrame:
-        estimates, errors, df = _regress(fit, scores)
+        estimates, errors, df = _regress(fit, {k: fit.measured_rows(x) for k, x in scores.items()})
         table = wald_rows(estimator, quantities[: len(estimates)], estimates, errors, df)
         return table[~np.isnan(estimates)]
 
-    raw = {x.name: _raw_score(x, people) for x in latents}
+    raw = {x.name: fit.measured_rows(_raw_score(x, people)) for x in latents}
     if likelihood.has_regression and (effects or not latents):
         own = {} if outcome is None else {outcome: raw[outcome]}
         yield rows("no control" if latents else "maximum likelihood", own)
@@ -86,6 +86,7 @@ def _mixed_rows(
 ) -> pd.DataFrame:
     family, design = fit.likelihood.family, fit.people.stored["design"]
     outcome = fit.values[:, -1] if family else scores[fit.likelihood.names[-1]]
+    outcome = np.where(fit.is_complete, outcome, np.nan)
     design = with_scores(design, fit.likelihood.factors, scores)
     by_group = with_scores(groups.matrix, groups.latent_factors, scores)
     return mixed_rows(
@@ -119,7 +120,7 @@ def _regress_one(
     else:
         used[[at for at, factors in enumerate(likelihood.factors) if factors]] = False
         matrix = design[:, used]
-    outcome = np.where(np.isfinite(matrix).all(axis=1), outcome, np.nan)
+    outcome = np.where(np.isfinite(matrix).all(axis=1) & fit.is_complete, outcome, np.nan)
     matrix = np.nan_to_num(matrix)
     if not used.any() or (~np.isnan(outcome)).sum() <= used.sum():
         return np.full(len(contrasts), np.nan), np.full(len(contrasts), np.nan), 1.0

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from kelley.classical import arguments as check
 from kelley.kernels import curves
 from kelley.kernels.outfit import squared_residuals
+from kelley.latent.latent_reader import LatentFit
 from kelley.latent.measures.items import Items
-from kelley.latent.reader import LatentFit
 from kelley.latent.terms import Latent
 from kelley.results.batches import in_threads
 from kelley.results.reader import read_fit

@@ -65,6 +65,8 @@ class LatentLikelihood(Likelihood):
     """The factors that are a group's true mean of a latent."""
     outcome: str | None = None
     """The last latent, if the regression is of that. There is then no `family`."""
+    pivot: str | None = None
+    """A latent that counts as sampled, but whose density is included: see `nonlinear`."""
 
     @property
     def has_regression(self) -> bool:
@@ -173,7 +175,7 @@ class LatentLikelihood(Likelihood):
         normal, values = self.prior(data, parameters, np), dict[str, np.ndarray]()
         people = len(next(iter(data.values())))
         for name in sorted(self.names, key=lambda x: (x not in self.sampled, x != self.flexible)):
-            if name not in self.sampled or name == self.outcome:
+            if name == self.outcome or (self.is_linear and name not in self.sampled):
                 normal = self.with_outcome(normal, values, data, parameters, np)
             if name == self.flexible:
                 standard = flexible.quantiles(rng.random(people), parameters, np)
@@ -207,7 +209,9 @@ class LatentLikelihood(Likelihood):
 
     @property
     def is_linear(self) -> bool:
-        return all(is_linear(x, self.names, self.between) for x in self._all_factors)
+        """In the latents that are not sampled."""
+        known = [*self.between, *self.sampled]
+        return all(is_linear(x, self.names, known) for x in self._all_factors)
 
     @property
     def is_joint(self) -> bool:
@@ -218,13 +222,25 @@ class LatentLikelihood(Likelihood):
 
     def integrated(self, known: Collection[str] = ()) -> LatentLikelihood:
         """The same model with as few latents sampled as can be, besides the `known` ones."""
-        if not self.is_linear:
-            return replace(self, sampled=self.names)
         result = replace(self, sampled=list(known))
+        if not result.is_linear:
+            given = result.given_pivot()
+            is_whole = (
+                given is not None and given.integrated(given.sampled).sampled == given.sampled
+            )
+            return result if is_whole else replace(self, sampled=self.names)
         others = [x for x in self.latents if not x.measure.is_normal and x.name not in known]
         if result.is_joint and (self.flexible or not all(x.measure.has_curves for x in others)):
             return replace(self, sampled=[*known, *(x.name for x in others)])
         return result
+
+    def given_pivot(self) -> LatentLikelihood | None:
+        """The model given one more latent, which leaves it linear in the rest, if there is one."""
+        for latent in sorted(self.latents, key=lambda x: not x.measure.has_curves):
+            given = replace(self, sampled=[*self.sampled, latent.name], pivot=latent.name)
+            if given.is_linear and (latent.measure.has_curves or latent.measure.is_normal):
+                return given
+        return None
 
     def data(self, stored: Mapping[str, Any]) -> dict[str, Any]:
         """The likelihood's `data`, from the stored designs and SEs."""
@@ -282,7 +298,7 @@ class LatentLikelihood(Likelihood):
         normal = self.prior(data, parameters, xp)
         if name == self.outcome:
             # Terms that are not linear in the latents are taken at the latents' means.
-            known = {} if self.is_linear else dict(normal.means)
+            known = {} if replace(self, sampled=()).is_linear else dict(normal.means)
             normal = self.with_outcome(normal, known, data, parameters, xp)
         return normal.means[name], normal.variance(name)
 
@@ -341,10 +357,17 @@ class LatentLikelihood(Likelihood):
             return term
 
         censored, tilt = list[tuple[Any, Any, Any, Any]](), tuple[Any, ...]()
-        if self.flexible is not None and self.flexible not in sampled:
+        if self.flexible is not None and (
+            self.flexible not in sampled or self.flexible == self.pivot
+        ):
             normal, tilt, logp = _before_tilt(normal, self.flexible, parameters, xp)
+        if self.pivot is not None and self.pivot == self.flexible:
+            standard = tilt[0] + tilt[1] * sampled[self.pivot]
+            logp, tilt = logp + flexible.log_tilt(standard, tilt[2], tilt[3], xp), ()
         known = {name: x for name, x in sampled.items() if name != self.outcome}
         for name, latent_value in known.items():
+            if name == self.pivot:
+                logp = logp + normal.given_indicator({name: 1.0}, latent_value, 0.0, 1.0, xp)[1]
             normal = normal.given(name, latent_value)
         normal = self.with_outcome(normal, known, data, parameters, xp)
         if self.outcome in sampled:
@@ -359,7 +382,7 @@ class LatentLikelihood(Likelihood):
                     )
             elif name not in sampled:
                 integrated.append(latent)
-            elif xp is pt:
+            elif xp is pt and name != self.pivot:
                 logp = logp + latent.logp(value, sampled[name][:, None], parameters)[:, 0]
 
         offset, slopes = self.predictor(sampled, data, parameters, xp) if self.family else (0.0, {})

@@ -33,6 +33,9 @@ class Conditional(NamedTuple):
 class People:
     """Some people's values and covariates, under a likelihood."""
 
+    incomplete: Any = None
+    """The values that any blank covariates may have."""
+
     def __init__(
         self, likelihood: LatentLikelihood, values: np.ndarray, stored: Mapping[str, np.ndarray]
     ) -> None:
@@ -58,12 +61,21 @@ class People:
 
     def rows(self, chosen: Any) -> People:
         stored = {name: array[chosen] for name, array in self.stored.items()}
-        return People(self.likelihood, self.values[chosen], stored)
+        return type(self)(self.likelihood, self.values[chosen], stored)
+
+    def under(self, likelihood: LatentLikelihood, values: np.ndarray | None = None) -> People:
+        """The same people under another form of the model, or with other values."""
+        return People(likelihood, self.values if values is None else values, self.stored)
+
+    def outcome(self, parameters: Mapping[str, Any], draws: Mapping[str, Any]) -> tuple[Any, Any]:
+        """The linear predictor and the family's parameters, at the `draws` from `given`."""
+        predictor, _ = self.likelihood.predictor(draws, self.data, parameters, np)
+        return predictor, self.likelihood.family_parameters(self.data, parameters, np)
 
     def without_outcome(self) -> People:
         values = self.values.copy()
         values[:, self.likelihood.outcome_columns] = np.nan
-        return People(self.likelihood, values, self.stored)
+        return self.under(self.likelihood, values)
 
     def logp(self, parameters: Mapping[str, Any]) -> np.ndarray:
         if len(self._censored):

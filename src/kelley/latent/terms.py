@@ -9,6 +9,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from kelley.data import expressions
 from kelley.data.formulas import evaluate_latent
 from kelley.latent.measures.measure import Measure
 
@@ -45,10 +46,25 @@ class Latent:
         return pt.where(is_blank[:, None, :], 0.0, logp).sum(axis=2)
 
 
-def is_linear(factors: Sequence[str], names: Collection[str], between: Collection[str]) -> bool:
-    """Whether a term is one of the latents times what is known, or is known itself."""
-    unknown = [factor for factor in factors if factor not in between]
+def hints(latents: Sequence[Latent], values: np.ndarray) -> np.ndarray:
+    """Each latent's raw score and any outcome, from which to guess a blank covariate."""
+    scores = [x.measure.raw_score(values[:, x.columns]) for x in latents]
+    return np.column_stack([*scores, values[:, latents[-1].columns.stop if latents else 0 :]])
+
+
+def is_linear(factors: Sequence[str], names: Collection[str], known: Collection[str]) -> bool:
+    """Whether a term is one of the latents times what is `known`, or is known itself."""
+    unknown = [
+        factor
+        for factor in factors
+        if not set(known).issuperset(names_in(factor, [*names, *known]))
+    ]
     return len(unknown) <= 1 and set(names).issuperset(unknown)
+
+
+def names_in(factor: str, names: Collection[str]) -> list[str]:
+    """The latents that a factor reads."""
+    return [factor] if factor in names else expressions.variables(expressions.parse(factor))
 
 
 def factors_value(factors: Sequence[str], values: Mapping[str, Any], xp: Any) -> Any:

@@ -203,7 +203,9 @@ def without_intercept(design: Design, reason: str) -> Design:
 
 def rebuild(recipe: Mapping[str, Any], frame: pd.DataFrame, context: Context) -> np.ndarray:
     """A stored matrix for new rows."""
-    return rebuild_design(recipe, frame, context=context)[:, recipe.get("first", 0) :]
+    return rebuild_design(recipe, frame, context=context)[
+        :, recipe.get("kept", slice(recipe.get("first", 0), None))
+    ]
 
 
 def recipes(*predictors: Predictor) -> dict[str, Any]:

@@ -154,21 +154,21 @@ class Fit:
     def new_rows(
         self, new_data: Any, keep_empty: bool = False
     ) -> tuple[pd.DataFrame, dict[str, np.ndarray], NewGroups]:
-        """The frame, in which the fit's trusted columns stay trusted, its designs and groups."""
+        frame = self.new_frame(new_data, keep_empty)
+        return frame, *self.new_designs(frame)
+
+    def new_frame(self, new_data: Any, keep_empty: bool = False) -> pd.DataFrame:
+        """The fit's trusted columns stay trusted in it."""
         frame = frames.read_frame(new_data, keep_empty=True, trust=self._trust)
         trusted = [name for name in self.record["trust"] if frames.column_key(frame, name) in frame]
-        frame = frames.read_frame(
+        return frames.read_frame(
             frame, keep_empty=keep_empty, trust=trusted + frames.trusted(frame)
         )
-        recipes, groups = (
-            self.record["recipes"].items(),
-            NewGroups(self.effects, frame, self.context),
-        )
-        return (
-            frame,
-            {x: rebuild(y, frame, self.context) for x, y in recipes} | groups.arrays,
-            groups,
-        )
+
+    def new_designs(self, frame: pd.DataFrame) -> tuple[dict[str, np.ndarray], NewGroups]:
+        recipes, groups = self.record["recipes"], NewGroups(self.effects, frame, self.context)
+        designs = {name: rebuild(recipe, frame, self.context) for name, recipe in recipes.items()}
+        return designs | groups.arrays, groups
 
     def with_draws(self, draws: Mapping[str, np.ndarray]) -> Self:
         """The fit, with other draws of some variables."""

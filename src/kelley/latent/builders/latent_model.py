@@ -17,6 +17,7 @@ from kelley.data.formulas import Design
 from kelley.data.groupings import Groups
 from kelley.data.labels import encode_index
 from kelley.data.limits import refuse_large_data
+from kelley.graph.effects import Effects, add_effects
 from kelley.graph.observed import observe
 from kelley.graph.precomputed import shared
 from kelley.graph.units import Units, finish
@@ -24,13 +25,17 @@ from kelley.latent import flexible
 from kelley.latent.between import BETWEEN_LEVEL, MEANS, Between, add_means, between_index
 from kelley.latent.builders.latent_outcome import OutcomePopulation
 from kelley.latent.builders.latent_priors import add_sds
+from kelley.latent.builders.latent_rows import LatentRows
 from kelley.latent.integral import Integrand
 from kelley.latent.joint_integral import MOST_LATENTS
 from kelley.latent.likelihood import LatentLikelihood
 from kelley.latent.measures.measure import Measure
 from kelley.latent.measures.population import Population
+from kelley.latent.nonlinear import integrable
+from kelley.latent.normal import Normal
+from kelley.latent.repeated import UNIT_CODE, Repeated
 from kelley.latent.terms import Latent
-from kelley.regression.correlations import add_correlations, pairs_of
+from kelley.regression.correlations import add_correlations, covariance_root, pairs_of
 from kelley.regression.predictor import Predictor, Scale, recipes
 from kelley.regression.priors import Priors, dimension, from_prior
 from kelley.regression.spread import Spread
@@ -43,7 +48,15 @@ _VARIABLES = (
     | {"reliability", "error_sd", "paradox_gap", "loading", "nu", "dispersion", "cutpoint"}
     | {"latent_spread", "residual_spread", "latent_skew", *flexible.KEYS}
     | {"discrimination", "difficulty", "guessing", "threshold"}
-    | {"outcome_sd", "outcome_reliability"}
+    | {
+        "unit",
+        "imputed",
+        "impute_coef",
+        "impute_sd",
+        "latent_residual",
+        "outcome_sd",
+        "outcome_reliability",
+    }
     | {"icc", "group_sd", "group_corr", "group_effect", "latent_group_sd", MEANS}
 )
 
@@ -133,7 +146,7 @@ class LatentModel:
 
     def __init__(
         self,
-        frame: pd.DataFrame,
+        rows: LatentRows,
         likelihood: LatentLikelihood,
         values: np.ndarray,
         predictors: Sequence[Predictor],
@@ -142,22 +155,30 @@ class LatentModel:
         spread: Design | None,
         distribution: str,
         between: Mapping[str, Between] | None = None,
+        repeated: Repeated | None = None,
     ) -> None:
         """The last of the `predictors` conditions the latents."""
+        self.rows, self.repeated, frame = rows, repeated, rows.frame
         refuse_conflicts(frame, likelihood.latents, values, predictors, likelihood.outcome)
         self.frame, self.values, self.priors = frame, values, priors
         self.names = likelihood.regressors
         self.own_priors = [name for name in likelihood.names if priors.has(name)]
         one_of("distribution", distribution, ("flexible", "normal"))
         tested = [x.name for x in likelihood.latents if x.measure.has_curves]
-        is_explicit = not marginalize or self.own_priors
+        is_explicit = not marginalize or self.own_priors or repeated
         if len(tested) > MOST_LATENTS and not is_explicit:
             raise ValueError(
                 f"{len(tested)} latents have items, over the limit of {MOST_LATENTS} that can be "
                 "integrated out. Give the most reliable scales as `Score`s of their sums, or pass "
                 "`marginalize=False`, which is far slower."
             )
-        can_bend = len(tested) == 1 and not likelihood.is_joint and tested[0] in self.names
+
+        can_bend = (
+            len(tested) == 1
+            and not likelihood.is_joint
+            and tested[0] in self.names
+            and not repeated
+        )
         if distribution == "flexible" and can_bend and tested[0] not in self.own_priors:
             likelihood = replace(likelihood, flexible=tested[0])
         self.likelihood = (
@@ -165,6 +186,7 @@ class LatentModel:
             if is_explicit
             else likelihood.integrated()
         )
+        rows.check(predictors, self.likelihood.sampled)
         self.conditioning, self.predictors = predictors[-1], list(predictors)
         self.parameters: dict[str, TensorVariable] = {}
         self.is_observed = ~np.isnan(values).all(axis=1)
@@ -190,13 +212,16 @@ class LatentModel:
                 name = f"{latent.name}_{key}"
                 self.stored[name] = pm.Data(name, array, dims="row")
             grouping += latent.measure.groupings()
-            if latent.name in self.likelihood.sampled and latent.measure.has_exact_values(frame):
+            is_given = latent.name in (self.likelihood.sampled or _pivots(self.likelihood))
+            if is_given and latent.measure.has_exact_values(frame):
                 raise ValueError(
                     f"{latent.name!r} has exact values (reliability 1 or an SE of 0), which leave "
                     "nothing to sample. Use `marginalize=True` with no prior on the latent itself. "
-                    "To transform an exact score, write its column in the formula instead."
+                    "To transform an exact score, or with `unit`, write its column in the formula."
                 )
-        self.groups = _store_groups(frame, list(dict.fromkeys(grouping)))
+        self.groups = _store_groups(
+            frame, [x for x in dict.fromkeys(grouping) if x not in rows.imputed]
+        )
 
     def add_latents(self) -> None:
         """Add the latents' regression and spread, any that are sampled, and their measures."""
@@ -242,7 +267,7 @@ class LatentModel:
         ratios = [lambda among: 1.0] * len(latents)
         if self.spread:
             spreads = self.parameters["latent_spread"] = self.spread.add(
-                self.priors, "latent_spread", self.names
+                self.priors, "latent_spread", self.names, self._latent_spread_terms()
             )
             ratios = [
                 partial(self.spread.mean_square_ratio, spreads[at]) for at in range(len(latents))
@@ -267,12 +292,17 @@ class LatentModel:
             for at, latent in enumerate(latents)
         ]
 
+    def _latent_spread_terms(self) -> list[int] | None:
+        if not (self.repeated and self.spread):
+            return None
+        return np.flatnonzero(self.repeated.is_constant(self.spread.design.matrix)).tolist()
+
     def _outcome_population(self) -> list[Population]:
         """None or one."""
         if (name := self.likelihood.outcome) is None:
             return []
         likelihood = self.likelihood
-        is_drawn = self.own_priors or not likelihood.is_linear
+        is_drawn = self.own_priors or not replace(likelihood, sampled=()).is_linear
         population = OutcomePopulation(
             name,
             self.frame,
@@ -297,11 +327,15 @@ class LatentModel:
         pm.modelcontext(None).add_coord(
             "column", columns + ([fields["outcome"]] if likelihood.family else [])
         )
+        self.parameters |= self.rows.add_parameters(self.priors)
+        stored = {name: self.units.of(x) for name, x in self.stored.items()}
+        if self.rows.blanks:
+            stored = self.rows.store(self.stored, self.predictors, self.is_observed)
         observe(
-            likelihood,
+            self.rows.likelihood(integrable(likelihood), self.is_observed),
             self.values if self.is_observed.all() else self.values[self.is_observed],
             weights=self.units.weights,
-            data=likelihood.data({k: self.units.of(v) for k, v in self.stored.items()}),
+            data=likelihood.data(stored),
             parameters=self.parameters | self.constants,
             dims=("person", "column"),
         )
@@ -313,6 +347,8 @@ class LatentModel:
             "factors": likelihood.factors,
             "plain": list(likelihood.plain),
             "between": self.between,
+            "blanks": self.rows.blanks and self.rows.blanks.to_record(),
+            "unit": self.repeated and [self.repeated.name, encode_index(self.repeated.labels)],
             "latents": [
                 {"name": x.name, "variables": dict(x.variables), **x.measure.to_record()}
                 for x in likelihood.latents
@@ -325,12 +361,15 @@ class LatentModel:
             "parameters": list(self.parameters),
         }
         record |= recipes(*self.predictors) | fields
-        finish(builder, self.frame, self.priors.settled(), record, tuple(likelihood.sampled))
+        finish(builder, self.rows.given, self.priors.settled(), record, tuple(likelihood.sampled))
 
     def _add_sampled(self) -> None:
         likelihood, self.draws = self.likelihood, dict[str, TensorVariable]()
         data, parameters = likelihood.data(self.stored), self.parameters | self.constants
         normal = likelihood.prior(data, parameters, pt)
+        if self.repeated:
+            self._add_by_unit(self.repeated, normal)
+            return
         for name in sorted(likelihood.sampled, key=lambda name: name != likelihood.flexible):
             if name == likelihood.outcome:
                 normal = likelihood.with_outcome(normal, self.draws, data, parameters, pt)
@@ -350,6 +389,26 @@ class LatentModel:
                 value = pm.Deterministic(name, value, dims="row")
             self.draws[name], self.parameters[name] = value, self.units.of(value)
             normal = normal.given(name, value)
+
+    def _add_by_unit(self, repeated: Repeated, normal: Normal) -> None:
+        """A unit's departure from the latents' regression is one more of its group effects."""
+        model, count, sds = pm.modelcontext(None), len(self.names), self.parameters["latent_sd"]
+        model.add_coord("unit", length=len(repeated.labels))
+        pm.Data(UNIT_CODE, repeated.codes, dims="row")
+        root = covariance_root(
+            sds, self.parameters.get("latent_corr"), pairs_of([0] * count), range(count), pt
+        )
+        places = np.arange(count * len(repeated.labels)).reshape(count, -1)
+        part = Effects(repeated.name, repeated.codes, places.T, root)
+        residuals = add_effects("latent_residual", [part], places.shape, ("latent", "unit"))
+        first, zeros = shared(repeated.first), shared(np.zeros(len(self.frame)))
+        for at, name in enumerate(self.names):
+            ratio = (pt.sqrt(normal.variance(name)) / sds[at] + zeros)[first]
+            value = pm.Deterministic(
+                name, normal.means[name][first] + ratio * residuals[at], dims="unit"
+            )
+            self.draws[name] = value[shared(repeated.codes)]
+            self.parameters[name] = self.units.of(self.draws[name])
 
     def _add_measures(self, populations: Sequence[Population]) -> None:
         kinds = [type(latent.measure) for latent in self.likelihood.latents]
@@ -403,6 +462,11 @@ class LatentModel:
         weights = pt.exp(log_weights)
         deviations = nodes - (weights * nodes).sum(axis=1, keepdims=True)
         return 1 - (weights * deviations**2).sum(axis=1).mean() / variance
+
+
+def _pivots(likelihood: LatentLikelihood) -> list[str]:
+    given = None if likelihood.is_linear else likelihood.given_pivot()
+    return [] if given is None else [str(given.pivot)]
 
 
 def _store_groups(frame: pd.DataFrame, columns: Sequence[Any]) -> dict[str, Any]:

@@ -23,9 +23,11 @@ from kelley.graph.precomputed import shared
 from kelley.graph.settings import new_model
 from kelley.latent.between import Between, between_values, means_of_scores, read_between
 from kelley.latent.builders.latent_model import LatentModel, bind_latents, check_latents
+from kelley.latent.builders.latent_rows import LatentRows
 from kelley.latent.likelihood import LatentLikelihood
 from kelley.latent.measures.measure import Measure
-from kelley.latent.terms import Latent, change_over_sd, is_linear, with_scores
+from kelley.latent.repeated import Repeated
+from kelley.latent.terms import Latent, change_over_sd, with_scores
 from kelley.regression.families import family_named
 from kelley.regression.families.gaussian import Gaussian
 from kelley.regression.groups import LATENT
@@ -45,6 +47,8 @@ def mese(
     reference: str | None = None,
     spread: str | None = None,
     distribution: str = "flexible",
+    unit: Any = None,
+    impute: Sequence[Any] | bool = False,
     marginalize: bool = True,
     priors: Mapping[str, Any] | None = None,
     trust: Sequence[Any] = (),
@@ -61,12 +65,12 @@ def mese(
     Parameters
     ----------
     formula
-        Such as `"log_wage ~ skill + focal + C(region)"`. A latent may interact with error-free
-        terms; any other transform of it needs `marginalize=False`. Group effects are written as in
+        Such as `"log_wage ~ skill + focal + C(region)"`. A latent may be transformed, and may
+        interact with error-free terms or with another latent. Group effects are written as in
         lme4, such as `(1 + skill | school)`, and `between(skill)` is a school's true mean.
     data
         A pandas or polars frame, one row for each person. A row with a blank outcome still informs
-        the measures. A blank covariate is an error.
+        the measures. A blank covariate is an error, unless `impute` names it.
     latent
         The measure of each latent that the formula names. Without it, an ordinary regression. The
         outcome may be a latent too.
@@ -87,6 +91,13 @@ def mese(
         Of an item latent about its regression: `"flexible"` may be skewed or heavy-tailed and is
         shrunk towards `"normal"`. A latent outcome is normal, as are two or more item latents, and
         one that stands beside a `Score` before an outcome that is not Gaussian.
+    unit
+        The column that says which rows are one person's. They share one true value of each latent,
+        and its measure may stand in one of them or be repeated in all. Add `(1 | unit)` to the
+        formula for whatever else they share.
+    impute
+        Covariates whose blanks are modelled with the rest, so that no row is lost; or True for all.
+        Whether a value is blank may depend on anything that is seen, but not on the value itself.
     marginalize
         Integrate the latents out wherever that can be done. False keeps them as variables.
     priors
@@ -119,6 +130,9 @@ def mese(
     left, right = formulas.split_formula(formula)
     formulas.warn_of_unused_context(context, formula, conditioning, spread)
     frame, choices = frames.read_frame(data, trust=trust), Priors(priors)
+    repeated = None if unit is None else _read_units(frame, unit, measures, left, choices)
+    if repeated:
+        frame = repeated.measured_once(frame, measures.values())
     if is_latent := left in measures:
         if family != "gaussian":
             raise ValueError(
@@ -132,6 +146,8 @@ def mese(
         kind = kind.with_values(outcome.values, left)
     latents, values = bind_latents(measures, frame, taken=[] if is_latent else [left])
     rough = {x.name: x.measure.rough_latent(values[:, x.columns]) for x in latents}
+    if repeated:
+        rough = {name: x[repeated.first][repeated.codes] for name, x in rough.items()}
     names = [name for name in measures if name != left]
     if is_latent:
         is_measured = ~np.isnan(values[:, latents[-1].columns]).all(axis=1)
@@ -139,6 +155,8 @@ def mese(
     else:
         values = np.column_stack([values, outcome.values])
     right, means = quote_between(right)
+    rows = LatentRows(frame, impute, [right, conditioning, spread], latents, means, values, context)
+    frame = rows.frame
     design, groups = read_right(right, frame, latents=[*measures, *means], context=context)
     if not kind.has_intercept:
         design = without_intercept(
@@ -148,6 +166,13 @@ def mese(
     predictors = [Predictor(design, pools_levels=pools_levels).with_groups(groups)]
     if names:
         terms, own = _conditioning(conditioning, right, groups, frame, [*measures, *means], context)
+        if repeated:
+            kept = (
+                x
+                for x in own.groupings
+                if len(x.labels) < len(repeated.labels) and repeated.is_constant(x.codes)
+            )
+            terms, own = repeated.averaged(terms), own if conditioning else Groups(tuple(kept))
         given = Predictor(terms, "conditioning_coef", "conditioning", "conditioning_term", True)
         predictors.append(given.with_groups(own, LATENT, names))
     elif conditioning is not None or reference is not None or not (marginalize or measures):
@@ -156,8 +181,7 @@ def mese(
         )
     between = read_between(means, names, predictors[-1].groups)
     outcome.refuse_as_covariate([column for x in predictors for column in x.columns])
-    is_integrated = marginalize and not any(map(choices.has, measures))
-    _check_latent_terms(predictors[0], names, between, is_integrated, left * is_latent)
+    _check_latent_terms(predictors[0], names, between, left * is_latent)
     seen = ~np.isnan(outcome.values)
     refuse_unidentified(groups, design, seen, own_noise=kind.own_noise, known=between)
 
@@ -193,16 +217,31 @@ def mese(
         between=list(between),
         outcome=left if is_latent else None,
     )
+    is_integrated = marginalize and not repeated and not any(map(choices.has, measures))
+    if is_integrated and not likelihood.is_linear and likelihood.integrated().sampled:
+        raise ValueError(
+            "The formula is not linear in the latents, even given one of them, so they cannot be "
+            "integrated out. Pass `marginalize=False`."
+        )
     rough |= means_of_scores(between, predictors[-1].groups, rough)
     with new_model() as model:
         parts = LatentModel(
-            frame, likelihood, values, predictors, choices, marginalize, by, distribution, between
+            rows,
+            likelihood,
+            values,
+            predictors,
+            choices,
+            marginalize,
+            by,
+            distribution,
+            between,
+            repeated,
         )
-        centre, unit = kind.link_scale(outcome.values)
+        centre, size = kind.link_scale(outcome.values)
         measure = latents[-1].measure if is_latent else None
         coef = parts.parameters["coef"] = predictors[0].add_coefficients(
             choices,
-            Scale(centre, unit, measure is not None and not measure.sets_location),
+            Scale(centre, size, measure is not None and not measure.sets_location),
             matrices=_stand_in_designs(design, latents[: len(names)], rough),
             has_level=kind.has_intercept,
         )
@@ -217,15 +256,30 @@ def mese(
         if groups:
             noise = kind.residual_variance(outcome.values, parts.parameters)
             stand_in = _stand_in(groups, rough)
-            parts.parameters |= predictors[0].add_effects(choices, [unit], noise, stand_in)
+            parts.parameters |= predictors[0].add_effects(choices, [size], noise, stand_in)
         if parts.spread and isinstance(kind, Gaussian):
             parts.parameters["residual_spread"] = parts.spread.add(choices, "residual_spread")
         if latents:
             parts.add_latents()
         if names:
-            _add_effect_per_sd(parts, design, _reference_rows(frame, reference))
+            chosen = _reference_rows(frame, reference)
+            if repeated:
+                chosen = np.isin(np.arange(len(frame)), repeated.first[repeated.codes[chosen]])
+            _add_effect_per_sd(parts, design, chosen)
         parts.finish("mese", **outcome.record())
     return model
+
+
+def _read_units(
+    frame: pd.DataFrame, unit: Any, measures: Collection[str], outcome: str, priors: Priors
+) -> Repeated:
+    if not measures:
+        raise ValueError(f"`unit` says which rows share a latent. Without one, write (1 | {unit}).")
+    if outcome in measures or any(map(priors.has, measures)):
+        raise ValueError(
+            "With `unit`, the outcome must be a column, and a latent takes no prior of its own."
+        )
+    return Repeated.read(frame, unit)
 
 
 def _conditioning(
@@ -248,18 +302,11 @@ def _check_latent_terms(
     predictor: Predictor,
     names: Collection[str],
     between: Mapping[str, Between],
-    marginalize: bool,
     outcome: str,
 ) -> None:
     design, groups = predictor.design, predictor.groups
     by_term = dict(zip(design.terms, design.latent_factors, strict=True))
     by_term |= zip(groups.term_labels, groups.latent_factors, strict=True)
-    for term, factors in by_term.items():
-        if marginalize and not is_linear(factors, names, between):
-            raise ValueError(
-                f"The term {term!r} is not linear in a latent, so it cannot be integrated out. "
-                "Pass `marginalize=False`."
-            )
     if any(set(factors) & between.keys() for factors in groups.latent_factors):
         raise ValueError(
             "A `between` term has one value for each group, so it takes no group effect. Remove it "
@@ -311,7 +358,9 @@ def _add_effect_per_sd(parts: LatentModel, design: Design, reference: np.ndarray
     pm.Data("reference", reference.astype(np.int8), dims="row")
     means = parts.units.means(design.matrix, reference)
     coef, effects = parts.parameters["coef"], []
-    values = dict.fromkeys(parts.names, 0.0) | parts.draws
+    data, parameters = parts.likelihood.data(parts.stored), parts.parameters | parts.constants
+    # Integrated latents stand at their means given the covariates, which is exact up to squares.
+    values = dict(parts.likelihood.prior(data, parameters, pt).means) | parts.draws
     values |= between_values(list(parts.between), parts.stored, parts.parameters)
     for population in parts.populations:
         name, sd = population.name, pt.sqrt(population.variance(reference))

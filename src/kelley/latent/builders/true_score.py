@@ -10,6 +10,7 @@ from kelley.data import formulas, frames
 from kelley.data.groupings import read_right, refuse_unidentified
 from kelley.graph.settings import new_model
 from kelley.latent.builders.latent_model import LatentModel, bind_latents, check_latents
+from kelley.latent.builders.latent_rows import LatentRows
 from kelley.latent.likelihood import LatentLikelihood
 from kelley.latent.measures.measure import Measure
 from kelley.regression.predictor import Predictor
@@ -24,6 +25,7 @@ def true_score(
     latent: Mapping[str, Measure],
     spread: str | None = None,
     distribution: str = "flexible",
+    impute: Sequence[Any] | bool = False,
     marginalize: bool = True,
     priors: Mapping[str, Any] | None = None,
     trust: Sequence[Any] = (),
@@ -57,6 +59,9 @@ def true_score(
     distribution
         Of an item latent about its regression: `"flexible"` may be skewed or heavy-tailed and is
         shrunk towards `"normal"`.
+    impute
+        Covariates whose blanks are modelled with the rest, so that no row is lost; or True for all.
+        Whether a value is blank may depend on anything that is seen, but not on the value itself.
     marginalize
         False keeps the latent as a variable.
     priors
@@ -94,18 +99,20 @@ def true_score(
     measures = {name: measures[name] for name in names}
     keep_empty = frames.holds_only(data, [x for own in measures.values() for x in own.columns])
     frame = frames.read_frame(data, keep_empty=keep_empty, trust=trust)
+    latents, values = bind_latents(measures, frame)
+    rows = LatentRows(frame, impute, [right, spread], latents, (), values, context)
+    frame = rows.frame
     design, groups = read_right(right, frame, latents=measures, context=context)
     if any(design.latent_factors) or any(groups.latent_factors):
         raise ValueError("A latent cannot be on both sides of the formula.")
     by = read_spread(spread, [design], frame, measures, context)
-    latents, values = bind_latents(measures, frame)
     refuse_unidentified(
         groups, design, ~np.isnan(values).all(axis=1), own_noise="the latent's own spread"
     )
     with new_model() as model:
         likelihood = LatentLikelihood(latents, (), None, (), ())
         parts = LatentModel(
-            frame,
+            rows,
             likelihood,
             values,
             [

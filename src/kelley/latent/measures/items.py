@@ -22,6 +22,7 @@ from kelley.latent.measures.item_table import (
     read_items,
     table_from_parameters,
 )
+from kelley.latent.measures.long_files import by_person
 from kelley.latent.measures.measure import Measure, Parameters
 from kelley.latent.measures.ml_scores import expected_scores, ml_scores
 from kelley.latent.measures.population import Population
@@ -91,6 +92,24 @@ class Items(Measure):
     @property
     def has_curves(self) -> bool:  # type: ignore[override]
         return type(self).logp is Items.logp
+
+    @staticmethod
+    def from_long(
+        frame: Any, *, person: Any, item: Any, response: Any, **options: Any
+    ) -> tuple[Items, pd.DataFrame]:
+        """The items of a file with one row for each response, and a frame with one for each person.
+
+        The frame keeps every column that has one value for each person. `options` are those of
+        `Items`.
+
+        >>> import pandas as pd, kelley as kl
+        >>> long = pd.DataFrame({"id": [1, 1, 2], "q": ["a", "b", "a"], "right": [1, 0, 1]})
+        >>> items, people = kl.Items.from_long(long, person="id", item="q", response="right")
+        >>> people.fillna(-1).to_numpy().tolist()
+        [[1.0, 1.0, 0.0], [2.0, 1.0, -1.0]]
+        """
+        columns, people = by_person(frame, person, item, response)
+        return Items(columns, **options), people
 
     @cached_property
     def table(self) -> ItemTable:

@@ -111,6 +111,10 @@ class Measure:
     def has_exact_values(self, frame: pd.DataFrame) -> bool:
         return False
 
+    def frame_columns(self) -> list[Any]:
+        """Its `columns`, and any others that belong to the same measurement."""
+        return list(self.columns)
+
     def groupings(self) -> list[Any]:
         """The columns of groups that it names."""
         return []

@@ -144,6 +144,9 @@ class Score(Measure):
     def has_exact_values(self, frame: pd.DataFrame) -> bool:
         return self.reliability == 1 or (self.se is not None and not self.errors(frame).all())
 
+    def frame_columns(self) -> list[Any]:
+        return [*self.columns, *[self.se] * self.has_row_errors]
+
     def groupings(self) -> list[Any]:
         return [] if self.within is None else [self.within]
 
