@@ -338,6 +338,70 @@ ALL_CASES = {
         {"test": 100 / 12, "grades": 100},
         is_slow=True,
     ),
+    "mese_two_scales": Case(
+        people,
+        lambda frame, **more: kl.mese(
+            "later ~ skill + focal + age",
+            frame,
+            latent={"skill": kl.Items(ITEMS[:3]), "later": kl.Items(ITEMS[3:], kind="graded")},
+            **more,
+        ),
+        (
+            *(*_MESE, "residual_sd", "residual_spread", "outcome_sd", "outcome_reliability"),
+            *("discrimination", "skill_discrimination", "later_discrimination"),
+            *("difficulty", "skill_difficulty", "threshold", "later_threshold"),
+        ),
+        (*_VALUES, "item_fit"),
+        _new_units,
+        {"skill": 1, "focal": 1, "age": 1 / 12},
+        has_explicit_form=False,
+        is_slow=True,
+    ),
+    "mese_square": Case(
+        people,
+        lambda frame, **more: kl.mese(
+            "y ~ skill + I(skill**2) + age", frame, latent=_score(), **more
+        ),
+        (*(x for x in _MESE if x != "latent_spread"), "error_sd", "residual_sd"),
+        _VALUES,
+        _new_units,
+        {"skill": 100, "age": 100 / 12},
+        is_slow=True,
+    ),
+    "mese_imputed": Case(
+        lambda: people().assign(
+            age=lambda x: x["age"].mask(x.index % 4 == 0),
+            focal=lambda x: x["focal"].mask(x.index % 7 == 0),
+        ),
+        lambda frame, **more: kl.mese(
+            "y ~ skill + focal + age", frame, latent=_score(), impute=True, **more
+        ),
+        (*_MESE, "error_sd", "residual_sd", "residual_spread", "impute_coef", "impute_sd"),
+        _VALUES,
+        _new_units,
+        {"skill": 100, "focal": 100, "age": 100 / 12},
+        has_explicit_form=False,
+        is_slow=True,
+    ),
+    "mese_repeated": Case(
+        lambda: schools().assign(score=lambda x: x.groupby("school")["score"].transform("mean")),
+        lambda frame, **more: kl.mese(
+            "y ~ ability + age + (1 | school)",
+            frame,
+            latent={"ability": kl.Score("score", se=2.0)},
+            unit="school",
+            **more,
+        ),
+        (
+            *(x for x in (*_MESE, *_GROUPS) if x != "latent_spread"),
+            *("error_sd", "residual_sd", "ability", "latent_residual"),
+        ),
+        _VALUES,
+        _new_units,
+        {"ability": 100, "age": 100 / 12},
+        has_explicit_form=False,
+        is_slow=True,
+    ),
     "prepost_curve": Case(
         pupils,
         lambda frame, **more: kl.prepost(

@@ -62,6 +62,27 @@ def mese_groups(right, family="gaussian"):
     return kl.mese(formula, frame, latent=latent, family=family, priors=priors, spread="1")
 
 
+def mese_two_scales(formula, family="gaussian"):
+    halves = {"skill": SIX[:3], "other": SIX[3:]}
+    latent = {
+        x: kl.Items(y, {k: SIX_KINDS[k] for k in y}, SIX_TABLE.loc[y], 1) for x, y in halves.items()
+    }
+    priors = MODERATE | {"conditioning_coef[Intercept]": UNIT_NORMAL}
+    return kl.mese(formula, sample(), latent=latent, family=family, priors=priors, spread="1")
+
+
+def mese_square():
+    latent = {"skill": kl.Score("first", se=0.6, bounds=None)}
+    priors = MODERATE | {
+        "conditioning_coef[Intercept]": UNIT_NORMAL,
+        "residual_sd": MODERATE["latent_sd"],
+    }
+    priors["coef[I(skill ** 2)]"] = partial(pm.Normal, mu=0, sigma=0.2)
+    return kl.mese(
+        "y ~ skill + I(skill**2) + focal", sample(), latent=latent, priors=priors, spread="1"
+    )
+
+
 def true_score_items():
     return kl.true_score(
         "skill ~ focal", sample(), latent={"skill": kl.Items(SIX, SIX_KINDS, SIX_TABLE, 1)}
@@ -103,6 +124,11 @@ CASES = {
     "mese_two_scores": mese_two_scores,
     "mese_ceiling": mese_ceiling,
     "mese_many_levels": mese_many_levels,
+    "mese_latent_outcome": partial(mese_two_scales, "other ~ skill + focal"),
+    "mese_two_scales": partial(
+        mese_two_scales, f"{OUTCOMES['bernoulli']} ~ skill + other + focal", "bernoulli"
+    ),
+    "mese_square": mese_square,
     "mese_contextual": partial(mese_groups, "between(skill) + focal + (1 | school)"),
     "mese_group_slopes": partial(mese_groups, "focal + (skill | school)"),
     "mese_crossed_binary": partial(mese_groups, "focal + (1 | school) + (1 | area)", "bernoulli"),

@@ -227,8 +227,10 @@ def test_the_gradient_is_that_of_the_approximation(family):
             pointwise(model, {k: point[k] + s * move[k] for k in move}).sum() for s in (1, -1)
         )
         expected = gradient @ np.concatenate([x.ravel() for x in move.values()])
+        # It holds the factors fixed, which shows where one latent all but decides the outcome.
+        share = 2e-3 if family == "gaussian" else 5e-3
         assert (up - down) / 2 == pytest.approx(
-            expected, abs=1e-5 * 2e-3 * np.linalg.norm(gradient)
+            expected, abs=1e-5 * share * np.linalg.norm(gradient)
         )
 
 
