@@ -24,6 +24,7 @@ nav:
       - data.md
       - measures.md
       - groups.md
+      - scales.md
       - defaults.md
       - priors.md
       - surveys.md
@@ -37,6 +38,7 @@ nav:
       - notebooks/rates.ipynb
       - notebooks/range-restriction.ipynb
       - notebooks/schools.ipynb
+      - notebooks/scales.ipynb
       - notebooks/surveys.ipynb
       - notebooks/priors.ipynb
   - Reference:

@@ -63,7 +63,7 @@ def mese_groups(right, family="gaussian"):
 
 
 def mese_two_scales(formula, family="gaussian"):
-    halves = {"skill": SIX[:3], "other": SIX[3:]}
+    halves = {"skill": list(SIX)[:3], "other": list(SIX)[3:]}
     latent = {
         x: kl.Items(y, {k: SIX_KINDS[k] for k in y}, SIX_TABLE.loc[y], 1) for x, y in halves.items()
     }

@@ -25,17 +25,14 @@ def scales(names):
 DATA = {
     "bfi": bfi,
     "card": partial(data, "wooldridge", "card"),
-    "abilities": partial(data, "psychTools", "holzinger.swineford"),
 }
-TESTS = {"visual": ["x1", "x2", "x3"], "textual": ["x4", "x5", "x6"]}
+SCORES = {
+    x: kl.Score([f"{x}{at}" for at in (3, 4, 5)], kind="congeneric", bounds=None) for x in "AE"
+}
 MODELS = {
     "correlation": lambda: kl.true_score("A + E ~ 1", bfi(), latent=scales("AE")),
     "ordinal": lambda: kl.mese("E ~ A + female + age", bfi(), latent=scales("AE"), **TEXTBOOK),
-    "abilities": lambda: kl.mese(
-        "textual ~ visual + ageyr",
-        DATA["abilities"](),
-        latent={x: kl.Score(y, kind="congeneric", bounds=None) for x, y in TESTS.items()},
-    ),
+    "continuous": lambda: kl.mese("E ~ A + age", bfi(), latent=SCORES),
     "blanks": lambda: kl.mese(
         "lwage ~ educ + exper + fatheduc + motheduc + KWW", DATA["card"](), impute=True
     ),
@@ -53,8 +50,15 @@ def gaps(name, draws=1000):
     return (mean - peer["coef"]) / peer["se"], sd / peer["se"]
 
 
+OTHER_MODEL = pytest.mark.xfail(
+    reason="lavaan fits probit curves by weighted least squares, and differs by 0.9 SE", strict=True
+)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[OTHER_MODEL] * (x == "ordinal")) for x in MODELS]
+)
 def test_coefficients_agree_with_the_peer(name):
     gap, ratio = gaps(name)
     print(name, gap.round(2), ratio.round(2))

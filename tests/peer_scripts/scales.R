@@ -23,15 +23,15 @@ ordinal <- sem("
   E ~ A + female + age
   A ~ female + age", bfi, ordered = items, std.lv = TRUE, missing = "pairwise")
 
-abilities <- sem("
-  visual =~ x1 + x2 + x3
-  textual =~ x4 + x5 + x6
-  textual ~ visual + ageyr
-  visual ~ ageyr", read("abilities"))
+continuous <- sem("
+  A =~ A3 + A4 + A5
+  E =~ E3 + E4 + E5
+  E ~ A + age
+  A ~ age", bfi, missing = "fiml")
 
 blanks <- sem("lwage ~ educ + exper + fatheduc + motheduc + KWW", read("card"), missing = "fiml", fixed.x = FALSE)
 
 cat(toJSON(list(
   correlation = list(coef = I(correlation[[1]]), se = I(correlation[[2]])),
-  ordinal = slopes(ordinal, "E"), abilities = slopes(abilities, "textual"), blanks = slopes(blanks, "lwage")
+  ordinal = slopes(ordinal, "E"), continuous = slopes(continuous, "E"), blanks = slopes(blanks, "lwage")
 ), digits = I(5), auto_unbox = TRUE, pretty = TRUE), "\n")
