@@ -25,6 +25,8 @@ class Case:
     has_explicit_form: bool = True
     is_slow: bool = False
     """Whether only `pytest -m slow` checks the rules on it. Its saved fit is always opened."""
+    tolerance: float | None = 2e-6
+    """Between `kl.log_likelihood` and PyMC's. None where ours scores the outcome alone."""
 
 
 TEXTBOOK = {"spread": "1", "distribution": "normal"}
@@ -351,9 +353,11 @@ ALL_CASES = {
             *("discrimination", "skill_discrimination", "later_discrimination"),
             *("difficulty", "skill_difficulty", "threshold", "later_threshold"),
         ),
-        (*_VALUES, "item_fit"),
+        ("true_values", "item_fit"),
         _new_units,
         {"skill": 1, "focal": 1, "age": 1 / 12},
+        # The number of sweeps depends on the people who are integrated together.
+        tolerance=1e-4,
         has_explicit_form=False,
         is_slow=True,
     ),
@@ -399,6 +403,7 @@ ALL_CASES = {
         _VALUES,
         _new_units,
         {"ability": 100, "age": 100 / 12},
+        tolerance=None,
         has_explicit_form=False,
         is_slow=True,
     ),

@@ -122,9 +122,9 @@ def test_pointwise_log_likelihoods_serve_loo_and_psense(name, marginalize):
     assert np.isfinite(az.loo(idata).elpd)
     pm.stats.compute_log_prior(idata, **options)
     assert np.isfinite(az.psense_summary(idata, var_names=["coef"])["likelihood"]).all()
-    if marginalize:
+    if marginalize and CASES[name].tolerance:
         ours = kl.log_likelihood(few(fitted(name)[1])).log_likelihood["observed"]
-        np.testing.assert_allclose(ours, pointwise, atol=2e-6)
+        np.testing.assert_allclose(ours, pointwise, atol=CASES[name].tolerance)
 
 
 @every_form

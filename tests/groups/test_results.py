@@ -10,8 +10,11 @@ from matplotlib import pyplot
 from scipy import stats
 
 import kelley as kl
+from kelley.fitting import c_function
+from kelley.fitting.fingerprint import fingerprint
 from kelley.fitting.laplace import whiten_with_effects
 from kelley.fitting.target import Target
+from kelley.graph.precomputed import with_data_as_inputs
 from tests.groups import studies
 from tests.groups.test_peers import MODELS
 
@@ -182,3 +185,15 @@ def test_few_groups_tiny_ones_and_no_differences_do_not_diverge(count, size, sd)
     assert not idata.sample_stats["diverging"].any()
     low, high = idata.posterior["group_sd"].quantile([0.005, 0.995])
     assert low < max(sd, 0.01) < high + 0.1
+
+
+def test_compiling_leaves_the_graphs_that_place_the_effects_as_they_were(monkeypatch):
+    def key():
+        _, inputs, outputs = with_data_as_inputs([target.blocks[0].z])
+        return fingerprint([*target.parameters, *inputs], outputs)
+
+    target = Target(MODELS["sleep"]())
+    warm, load = key(), c_function.logp_function
+    monkeypatch.setattr(c_function, "logp_function", lambda *given: given[-1]() and load(*given))
+    target = Target(MODELS["sleep"]())
+    assert key() == warm is not None

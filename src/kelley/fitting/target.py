@@ -9,7 +9,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pymc.pytensorf import rewrite_pregrad
-from pytensor.graph.replace import graph_replace, vectorize_graph
+from pytensor.graph.replace import clone_replace, graph_replace, vectorize_graph
 from pytensor.graph.traversal import ancestors
 
 from kelley.data.limits import refuse_many_draws
@@ -133,7 +133,8 @@ class Target:
         return data, outputs, [np.asarray(array, order="C") for array in self.values.of(stored)]
 
     def _compile(self, data: list[Any], logp: Any) -> Any:
-        logp = rewrite_pregrad(logp)
+        # Rewriting works in place, so a cold cache would round other graphs differently.
+        logp = rewrite_pregrad(clone_replace(logp))
         gradients = pt.grad(logp, self.parameters, disconnected_inputs="ignore")
         flat = [pt.as_tensor(part, allow_xtensor_conversion=True).ravel() for part in gradients]
         with self.model:
