@@ -157,8 +157,10 @@ def test_observe_replaces_the_data_and_do_a_parameter(name, marginalize):
     assert abs(logps[0] - logps[1]) > 1e-3
 
 
-def test_models_survive_pickling_into_a_fresh_process(tmp_path):
-    models = [build(*parameters.values) for parameters in every_form.args[1]]
+@pytest.mark.parametrize("is_slow", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_models_survive_pickling_into_a_fresh_process(is_slow, tmp_path):
+    forms = [parameters.values for parameters in every_form.args[1]]
+    models = [build(*form) for form in forms if CASES[form[0]].is_slow == is_slow]
     (tmp_path / "models").write_bytes(cloudpickle.dumps(models))
     script = (
         "import pickle, sys\n"
@@ -224,11 +226,13 @@ def test_priors_are_described_replaced_fixed_and_checked(name):
         build(name, priors={"cofe": 1.0})
 
 
-# Start-up makes this slow, so the default run has one case for each builder.
+# Start-up makes this slow, so the default run has two cases.
 @pytest.mark.parametrize(
     "name",
     [
-        grouped(name) if hasattr(kl, name) else pytest.param(name, marks=pytest.mark.slow)
+        grouped(name)
+        if name in ("true_score", "gamma_poisson")
+        else pytest.param(name, marks=pytest.mark.slow)
         for name in CASES
     ],
 )

@@ -55,7 +55,7 @@ MODELS = {
     "high_school": noisy("mAch ~ prior + between(prior) + (1 | school)", "high_school", "ses", 0.3),
 }
 # Each structure compiles anew, so the default run has those that others share.
-QUICK = ("sleep", "penicillin", "pastes", "exam_slopes", "scots", "exam_context", "high_school")
+QUICK = ("sleep", "penicillin", "pastes", "exam_context", "high_school")
 
 
 @pytest.mark.parametrize(

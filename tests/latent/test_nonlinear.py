@@ -97,3 +97,14 @@ def test_two_squares_need_sampled_latents():
     with pytest.raises(ValueError, match="Pass `marginalize=False`"):
         build()
     assert {"a", "b"} < build(marginalize=False).named_vars.keys()
+
+
+def test_a_latent_outcomes_sd_includes_a_product():
+    frame = people()
+    latent = {"a": items("a"), "b": items("b"), "true": kl.Score("y", se=0.3)}
+    at = Point(kl.mese("true ~ a * b + x", frame, latent=latent, priors=PRIORS))
+    (means, covariance), rng = scales.latents_prior(at, frame), np.random.default_rng(1)
+    a, b = (means + rng.multivariate_normal([0, 0], covariance, (20_000, len(frame)))).T
+    coef = dict(zip(at.model.coords["term"], at["coef"], strict=True))
+    line = coef["a"] * a + coef["b"] * b + coef["a:b"] * a * b + coef["x"] * frame[["x"]].to_numpy()
+    assert at["outcome_sd"] ** 2 == pytest.approx(line.var() + at["residual_sd"] ** 2, rel=0.005)

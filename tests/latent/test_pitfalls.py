@@ -84,9 +84,8 @@ def test_awkward_names_and_index_come_back_in_the_results():
         ({"y": 2.0}, FORMULA, r"'y' is constant"),
         ({"y": np.nan}, FORMULA, r"'y' is blank"),
         ({}, "y ~ focal", r"does not use the latent 'skill'"),
-        ({}, "y ~ skill + I(skill**2)", r"I\(skill \*\* 2\).*marginalize=False"),
         ({}, "q0 ~ skill", r"'q0' is used twice"),
-        ({}, "skill ~ focal", r"true_score"),
+        ({}, "skill ~ skill + focal", r"both sides"),
         ({"y": lambda x: x["y"].fillna(0)}, "y ~ skill + y", r"'y' is on both sides"),
     ],
 )

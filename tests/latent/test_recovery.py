@@ -136,7 +136,7 @@ def test_new_rows_score_the_same_together_or_alone():
 
 
 @pytest.mark.filterwarnings("ignore::kelley.ConvergenceWarning")
-def test_two_item_latents_are_sampled_and_recovered():
+def test_two_item_latents_are_integrated_out_and_recovered():
     rng = np.random.default_rng(6)
     focal = rng.integers(0, 2, 600)
     first, second = rng.multivariate_normal([0, 0], [[1, 0.5], [0.5, 1]], 600).T - focal
@@ -147,7 +147,7 @@ def test_two_item_latents_are_sampled_and_recovered():
         frame[table.index] = kl.simulate.item_responses(values, table, "2pl", rng)
         latent[name] = kl.Items(table.index, "2pl", table, 1)
     model = kl.mese("y ~ a + b + focal", frame, latent=latent)
-    assert {"a", "b"} <= {variable.name for variable in model.free_RVs}
+    assert not {"a", "b"} & model.named_vars.keys()
     idata = kl.fit(model, draws=300, tune=300, chains=2, seed=1, progressbar=False)
     for name, truth in (("coef", [0, 1, 0, 0]), ("latent_corr", [0.5]), ("latent_sd", [1, 1])):
         draws = idata.posterior[name].stack(sample=("chain", "draw"))

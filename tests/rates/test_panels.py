@@ -92,7 +92,9 @@ def test_a_prediction_from_a_rows_own_count_needs_its_size():
 @pytest.mark.parametrize("role", SIZES.values())
 def test_codes_for_suppressed_cells_lead_to_the_suppressed_answer(role):
     def read(frame):
-        return read_panel(read_frame(frame), np.ones((30, 1)), {"outcome": "deaths", role: "cases"})
+        return read_panel(
+            read_frame(frame), {"design": np.ones((30, 1))}, {"outcome": "deaths", role: "cases"}
+        )
 
     for frame, message in [
         (hospitals(deaths=-9, cases=-9), "'deaths' has -9 in row 3.*blank"),
@@ -112,5 +114,5 @@ def test_rows_of_one_period_are_added_up_as_advised():
     with pytest.raises(ValueError, match="add up each unit's counts, and its exposures"):
         read_panel(parts, np.ones((60, 1)), columns)
     added = parts.groupby(["name", "year"], as_index=False).sum()
-    rates = read_panel(added, np.ones((30, 1)), columns)[0].rates()
+    rates = read_panel(added, {"design": np.ones((30, 1))}, columns)[0].rates()
     assert_allclose(rates, whole["deaths"] / whole["cases"])

@@ -107,7 +107,7 @@ def test_a_student_t_latent_matches_numerical_integration():
     weights = stats.t(3).pdf(grid) * stats.norm.pdf(table[["observed"]].to_numpy(), grid)
     errors = table["mean"] - weights @ grid / weights.sum(axis=1)
     assert errors.abs().max() < 0.12
-    with pytest.raises(ValueError, match="needs normal latents"):
+    with pytest.raises(ValueError, match="needs latents that can be integrated out"):
         kl.log_likelihood(idata)
 
 

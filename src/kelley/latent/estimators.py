@@ -15,6 +15,7 @@ from kelley.latent.between import means_of_scores
 from kelley.latent.latent_reader import LatentFit
 from kelley.latent.likelihood import LatentLikelihood
 from kelley.latent.mixed_model import mixed_rows, sd_labels
+from kelley.latent.moments import latent_moments
 from kelley.latent.posterior import People
 from kelley.latent.terms import Latent, change_over_sd, with_scores
 from kelley.regression.families.gaussian import FAMILY as GAUSSIAN
@@ -161,7 +162,7 @@ def _raw_score(latent: Latent, people: People) -> np.ndarray:
 def _eap(fit: LatentFit, latent: Latent, weights: np.ndarray, is_pooled: bool) -> np.ndarray:
     """Posterior means from one latent's measure alone, at the parameters' posterior means."""
     people, parameters = fit.people, fit.mean_parameters
-    moments = fit.likelihood.moments(latent.name, people.data, parameters, np)
+    moments = latent_moments(fit.likelihood, latent.name, people.data, parameters, np)
     means, variances = np.broadcast_arrays(*moments)
     if is_pooled:
         centre = np.average(means, weights=weights)

@@ -23,6 +23,7 @@ from kelley.latent.measures.items import Items
 from kelley.latent.measures.measure import Measure
 from kelley.latent.measures.score import Score
 from kelley.latent.mixtures import Incomplete, people_of
+from kelley.latent.moments import latent_moments
 from kelley.latent.posterior import Conditional, People, log_likelihood_of
 from kelley.latent.terms import Latent, hints
 from kelley.regression.families import family_named
@@ -337,9 +338,9 @@ class LatentFit(Fit):
                 rough > 0, rough, 1
             )
             parameters = Fit.parameters(self, chosen)
-            prior = self.likelihood.moments(latent.name, people.data, parameters, np)[1].mean(
-                axis=0
-            )
+            prior = latent_moments(self.likelihood, latent.name, people.data, parameters, np)[
+                1
+            ].mean(axis=0)
             left = between if latent.name in people.likelihood.sampled else within
             summaries.append([mean, sd, *ends, np.clip(1 - left / np.maximum(prior, 1e-300), 0, 1)])
         return np.array(summaries)

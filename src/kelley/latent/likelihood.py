@@ -291,17 +291,6 @@ class LatentLikelihood(Likelihood):
         sd = self.family_parameters(data, parameters, xp)["residual_sd"]
         return normal.extended(self.outcome, slopes, offset, sd**2)
 
-    def moments(
-        self, name: str, data: Mapping[str, Any], parameters: Mapping[str, Any], xp: Any
-    ) -> tuple[Any, Any]:
-        """A latent's mean and variance in each row, given the covariates."""
-        normal = self.prior(data, parameters, xp)
-        if name == self.outcome:
-            # Terms that are not linear in the latents are taken at the latents' means.
-            known = {} if replace(self, sampled=()).is_linear else dict(normal.means)
-            normal = self.with_outcome(normal, known, data, parameters, xp)
-        return normal.means[name], normal.variance(name)
-
     def predictor(
         self,
         values: Mapping[str, Any],

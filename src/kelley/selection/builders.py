@@ -11,7 +11,8 @@ from pytensor.tensor import TensorVariable
 
 from kelley.classical.arguments import one_of
 from kelley.data import formulas, frames
-from kelley.data.groupings import read_groups, refuse_unidentified
+from kelley.data.group_checks import refuse_unidentified
+from kelley.data.groupings import read_groups
 from kelley.data.terms import split_groups
 from kelley.graph.coordinates import rescaled
 from kelley.graph.observed import observe

@@ -20,7 +20,7 @@ def kelley_model(pupils):
 
 def hand_written(pupils):
     school, girl = pupils["school"].to_numpy(), pupils["girl"].to_numpy()
-    count, share = school.max() + 1, pupils.groupby("school")["girl"].mean().to_numpy()
+    count, share = int(school.max()) + 1, pupils.groupby("school")["girl"].mean().to_numpy()
     with pm.Model() as model:
         given = pm.Normal("conditioning_coef", 0, 2.5, shape=2)
         intake = pm.Normal("intake", 0, pm.Exponential("latent_group_sd", 1), shape=count)

@@ -1,7 +1,7 @@
 """The distribution of a latent outcome over the sample, which its regression implies."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from kelley.graph.precomputed import shared
 from kelley.graph.rows import Rows
 from kelley.latent.likelihood import LatentLikelihood
 from kelley.latent.measures.population import Population, pooled_variance
+from kelley.latent.moments import latent_moments
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -38,6 +39,8 @@ class OutcomePopulation(Population):
     def _moments(self, among: np.ndarray, within: np.ndarray | None) -> tuple[Rows, Any, Any]:
         data = {**self.data, **({} if within is None else {"within": shared(within)})}
         weights = self.units.row_weights * shared(among)
-        rows = self.likelihood.summarised(Rows(shared(np.zeros(len(among))), weights, data))
-        mean, variance = self.likelihood.moments(self.name, rows.data, self.parameters, pt)
+        rows = Rows(shared(np.zeros(len(among))), weights, data)
+        if replace(self.likelihood, sampled=()).is_linear:
+            rows = self.likelihood.summarised(rows)
+        mean, variance = latent_moments(self.likelihood, self.name, rows.data, self.parameters, pt)
         return rows, mean + pt.zeros_like(rows.weights), variance

@@ -1,33 +1,31 @@
 """Regression on things that are measured with error."""
 
-import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pymc as pm
-import pytensor.tensor as pt
 
 from kelley.data import formulas, frames
-from kelley.data.formulas import Design
-from kelley.data.groupings import (
-    Groups,
-    read_error_free,
-    read_groups,
-    read_right,
-    refuse_unidentified,
-)
-from kelley.data.terms import quote_between, split_groups
+from kelley.data.group_checks import refuse_unidentified
+from kelley.data.groupings import Groups, read_right
+from kelley.data.terms import quote_between
 from kelley.graph.precomputed import shared
 from kelley.graph.settings import new_model
-from kelley.latent.between import Between, between_values, means_of_scores, read_between
-from kelley.latent.builders.latent_model import LatentModel, bind_latents, check_latents
+from kelley.latent.between import means_of_scores, read_between
+from kelley.latent.builders.effect_per_sd import add_effect_per_sd, reference_rows
+from kelley.latent.builders.latent_checks import bind_latents, check_latents
+from kelley.latent.builders.latent_model import LatentModel
 from kelley.latent.builders.latent_rows import LatentRows
+from kelley.latent.builders.mese_terms import (
+    check_latent_terms,
+    read_conditioning,
+    read_units,
+    stand_in,
+    stand_in_designs,
+)
 from kelley.latent.likelihood import LatentLikelihood
 from kelley.latent.measures.measure import Measure
-from kelley.latent.repeated import Repeated
-from kelley.latent.terms import Latent, change_over_sd, with_scores
 from kelley.regression.families import family_named
 from kelley.regression.families.gaussian import Gaussian
 from kelley.regression.groups import LATENT
@@ -130,7 +128,7 @@ def mese(
     left, right = formulas.split_formula(formula)
     formulas.warn_of_unused_context(context, formula, conditioning, spread)
     frame, choices = frames.read_frame(data, trust=trust), Priors(priors)
-    repeated = None if unit is None else _read_units(frame, unit, measures, left, choices)
+    repeated = None if unit is None else read_units(frame, unit, measures, left, choices)
     if repeated:
         frame = repeated.measured_once(frame, measures.values())
     if is_latent := left in measures:
@@ -165,7 +163,9 @@ def mese(
     pools_levels = bool(names) or not isinstance(kind, Gaussian)
     predictors = [Predictor(design, pools_levels=pools_levels).with_groups(groups)]
     if names:
-        terms, own = _conditioning(conditioning, right, groups, frame, [*measures, *means], context)
+        terms, own = read_conditioning(
+            conditioning, right, groups, frame, [*measures, *means], context
+        )
         if repeated:
             kept = (
                 x
@@ -181,7 +181,7 @@ def mese(
         )
     between = read_between(means, names, predictors[-1].groups)
     outcome.refuse_as_covariate([column for x in predictors for column in x.columns])
-    _check_latent_terms(predictors[0], names, between, left * is_latent)
+    check_latent_terms(predictors[0], names, between, left * is_latent)
     seen = ~np.isnan(outcome.values)
     refuse_unidentified(groups, design, seen, own_noise=kind.own_noise, known=between)
 
@@ -242,12 +242,12 @@ def mese(
         coef = parts.parameters["coef"] = predictors[0].add_coefficients(
             choices,
             Scale(centre, size, measure is not None and not measure.sets_location),
-            matrices=_stand_in_designs(design, latents[: len(names)], rough),
+            matrices=stand_in_designs(design, latents[: len(names)], rough),
             has_level=kind.has_intercept,
         )
         level: Any = 0.0
         if not kind.has_intercept:
-            level = (shared(_stand_in(design, rough).mean(axis=0)) * coef).sum()
+            level = (shared(stand_in(design, rough).mean(axis=0)) * coef).sum()
         if measure is None or measure.sets_scale:
             parts.parameters |= kind.add_parameters(choices, outcome.values, level)
         else:
@@ -255,123 +255,16 @@ def mese(
             parts.parameters["residual_sd"] = sd
         if groups:
             noise = kind.residual_variance(outcome.values, parts.parameters)
-            stand_in = _stand_in(groups, rough)
-            parts.parameters |= predictors[0].add_effects(choices, [size], noise, stand_in)
+            by_group = stand_in(groups, rough)
+            parts.parameters |= predictors[0].add_effects(choices, [size], noise, by_group)
         if parts.spread and isinstance(kind, Gaussian):
             parts.parameters["residual_spread"] = parts.spread.add(choices, "residual_spread")
         if latents:
             parts.add_latents()
         if names:
-            chosen = _reference_rows(frame, reference)
+            chosen = reference_rows(frame, reference)
             if repeated:
                 chosen = np.isin(np.arange(len(frame)), repeated.first[repeated.codes[chosen]])
-            _add_effect_per_sd(parts, design, chosen)
+            add_effect_per_sd(parts, design, chosen)
         parts.finish("mese", **outcome.record())
     return model
-
-
-def _read_units(
-    frame: pd.DataFrame, unit: Any, measures: Collection[str], outcome: str, priors: Priors
-) -> Repeated:
-    if not measures:
-        raise ValueError(f"`unit` says which rows share a latent. Without one, write (1 | {unit}).")
-    if outcome in measures or any(map(priors.has, measures)):
-        raise ValueError(
-            "With `unit`, the outcome must be a column, and a latent takes no prior of its own."
-        )
-    return Repeated.read(frame, unit)
-
-
-def _conditioning(
-    given: str | None,
-    right: str,
-    groups: Groups,
-    frame: pd.DataFrame,
-    latents: Sequence[str],
-    context: formulas.Context,
-) -> tuple[Design, Groups]:
-    """By default, the formula's error-free terms and an intercept for each of its `groups`."""
-    if given is not None:
-        return read_error_free("conditioning", given, frame, latents, context)
-    free = formulas.error_free_part(split_groups(right)[0], latents, frame=frame, context=context)
-    design = formulas.build_design(free, frame, latents=latents, context=context)
-    return design, read_groups(groups.intercepts, frame)
-
-
-def _check_latent_terms(
-    predictor: Predictor,
-    names: Collection[str],
-    between: Mapping[str, Between],
-    outcome: str,
-) -> None:
-    design, groups = predictor.design, predictor.groups
-    by_term = dict(zip(design.terms, design.latent_factors, strict=True))
-    by_term |= zip(groups.term_labels, groups.latent_factors, strict=True)
-    if any(set(factors) & between.keys() for factors in groups.latent_factors):
-        raise ValueError(
-            "A `between` term has one value for each group, so it takes no group effect. Remove it "
-            "from before the bar."
-        )
-    used = {
-        word
-        for factors in by_term.values()
-        for x in factors
-        for word in (x, *re.findall(r"`([^`]*)`", x), *re.findall(r"\w+", x))
-    }
-    if outcome in used:
-        raise ValueError(f"The latent {outcome!r} cannot be on both sides of the formula.")
-    if unused := [name for name in names if name not in used]:
-        raise ValueError(
-            f"The formula does not use the latent {frames.listing(unused)}. Add it to the right "
-            "side, or drop it from `latent`."
-        )
-
-
-def _stand_in(design: Design | Groups, scores: Mapping[str, np.ndarray]) -> np.ndarray:
-    """The matrix with scores in place of the latents."""
-    matrix = with_scores(design.matrix, design.latent_factors, scores)
-    return np.nan_to_num(matrix, copy=False, posinf=0, neginf=0)
-
-
-def _stand_in_designs(
-    design: Design, latents: Sequence[Latent], rough: Mapping[str, np.ndarray]
-) -> Iterator[np.ndarray]:
-    """The design with each latent a little either side of a rough score, to scale the prior."""
-    if not latents:
-        yield design.matrix
-    for latent in latents:
-        for side in (-0.3, 0.3):
-            yield _stand_in(
-                design, {**rough, latent.name: rough[latent.name] + side * latent.measure.unit}
-            )
-
-
-def _reference_rows(frame: pd.DataFrame, reference: str | None) -> np.ndarray:
-    chosen = np.ones(len(frame), bool) if reference is None else frames.flags(frame, reference) == 1
-    if not chosen.any():
-        raise ValueError(f"`reference` column {reference!r} is true in no row. Mark the group.")
-    return chosen
-
-
-def _add_effect_per_sd(parts: LatentModel, design: Design, reference: np.ndarray) -> None:
-    """Each latent's slope, averaged over the reference group, times its SD there."""
-    pm.Data("reference", reference.astype(np.int8), dims="row")
-    means = parts.units.means(design.matrix, reference)
-    coef, effects = parts.parameters["coef"], []
-    data, parameters = parts.likelihood.data(parts.stored), parts.parameters | parts.constants
-    # Integrated latents stand at their means given the covariates, which is exact up to squares.
-    values = dict(parts.likelihood.prior(data, parameters, pt).means) | parts.draws
-    values |= between_values(list(parts.between), parts.stored, parts.parameters)
-    for population in parts.populations:
-        name, sd = population.name, pt.sqrt(population.variance(reference))
-        is_plain = shared([float(factors == (name,)) for factors in design.latent_factors])
-        effect = (coef * means * is_plain).sum() * sd
-        for term, factors in enumerate(design.latent_factors):
-            is_known = parts.between.keys() >= set(factors)
-            if not is_known and (len(factors) > 1 or factors[0] not in parts.names):
-                # Any other term contributes its mean change over one SD about each person.
-                change = change_over_sd(factors, values, name, sd, pt)
-                shares = shared(design.matrix[:, term] * reference / reference.sum())
-                effect += coef[term] * (shares * change).sum()
-        effects.append(effect)
-    pm.Deterministic("effect_per_sd", pt.stack(effects), dims="latent")

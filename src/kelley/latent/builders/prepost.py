@@ -13,7 +13,8 @@ from pytensor.tensor import TensorVariable
 
 from kelley.data import formulas, frames
 from kelley.data.formulas import Design
-from kelley.data.groupings import read_groups, read_right, refuse_unidentified
+from kelley.data.group_checks import refuse_unidentified
+from kelley.data.groupings import read_groups, read_right
 from kelley.data.labels import encode_index
 from kelley.data.terms import quote_between, split_groups
 from kelley.graph.coordinates import rescaled
@@ -21,7 +22,7 @@ from kelley.graph.observed import observe
 from kelley.graph.precomputed import shared
 from kelley.graph.settings import new_model
 from kelley.graph.units import Units, finish
-from kelley.latent.builders.latent_model import groupmates_scores
+from kelley.latent.builders.latent_checks import groupmates_scores
 from kelley.latent.builders.prepost_checks import (
     check_formula,
     check_pairs,

@@ -7,9 +7,11 @@ import numpy as np
 import pymc as pm
 
 from kelley.data import formulas, frames
-from kelley.data.groupings import read_right, refuse_unidentified
+from kelley.data.group_checks import refuse_unidentified
+from kelley.data.groupings import read_right
 from kelley.graph.settings import new_model
-from kelley.latent.builders.latent_model import LatentModel, bind_latents, check_latents
+from kelley.latent.builders.latent_checks import bind_latents, check_latents
+from kelley.latent.builders.latent_model import LatentModel
 from kelley.latent.builders.latent_rows import LatentRows
 from kelley.latent.likelihood import LatentLikelihood
 from kelley.latent.measures.measure import Measure

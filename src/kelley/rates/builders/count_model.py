@@ -8,7 +8,8 @@ import pymc as pm
 from pytensor.tensor import TensorVariable
 
 from kelley.data import formulas, frames
-from kelley.data.groupings import read_right, refuse_unidentified
+from kelley.data.group_checks import refuse_unidentified
+from kelley.data.groupings import read_right
 from kelley.data.labels import encode_index, encode_label
 from kelley.data.limits import refuse_large_data
 from kelley.graph.observed import Likelihood, observe
