@@ -120,9 +120,9 @@ def bambi(_):
     tables = {}
     for name in MIXED:
         table = pd.DataFrame({side: _warm(_mixed, name, side) for side in ("kelley", "bambi")}).T
-        for clock in ("wall", "CPU"):
-            speed = table["ESS"] / table[f"{clock} s"]
-            table[f"{clock} ratio"] = speed / speed["bambi"]
+        # bambi samples in other processes, whose CPU time and memory are not seen.
+        speed = table["ESS"] / table["wall s"]
+        table = table.drop(columns=["CPU s", "peak MB"]).assign(ratio=speed / speed["bambi"])
         tables[name] = table
     return pd.concat(tables)
 
